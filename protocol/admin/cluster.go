@@ -1,0 +1,159 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// Connection says how a cluster is connected right now.
+type Connection string
+
+// A polling cluster is online too.
+const (
+	ConnectionStreaming Connection = "streaming"
+	ConnectionPolling   Connection = "polling"
+	ConnectionOffline   Connection = "offline"
+)
+
+// Approver says what approved a cluster's key.
+type Approver string
+
+// Only a key that [ApprovedByLocalKey] let in can be replaced without an admin.
+const (
+	ApprovedByAdmin     Approver = "admin"
+	ApprovedByLocalKey  Approver = "local-key"
+	ApprovedByJoinToken Approver = "join-token"
+	ApprovedByRule      Approver = "rule"
+)
+
+// Cluster is what the platform knows about one cluster.
+type Cluster struct {
+	Name   string                 `json:"name"`
+	Status protocol.ClusterStatus `json:"status"`
+	// Online holds while there is a session whose heartbeat is under 3K old.
+	Online          bool       `json:"online"`
+	Connection      Connection `json:"connection"`
+	PollCause       string     `json:"pollCause,omitempty"`
+	LastHeartbeatAt time.Time  `json:"lastHeartbeatAt,omitzero"`
+	ConnectedAt     time.Time  `json:"connectedAt,omitzero"`
+	// DisconnectReason says why the last session ended, if it ended on purpose.
+	DisconnectReason string `json:"disconnectReason,omitempty"`
+
+	// PublicKeyFingerprint is that of the approved or revoked key, if any.
+	PublicKeyFingerprint string `json:"publicKeyFingerprint,omitempty"`
+	// NextKeyFingerprint is set from a rotation's ack until that key's first use.
+	NextKeyFingerprint string       `json:"nextKeyFingerprint,omitempty"`
+	ApprovedBy         Approver     `json:"approvedBy,omitempty"`
+	PendingKeys        []PendingKey `json:"pendingKeys"`
+	ClusterUID         string       `json:"clusterUid,omitempty"`
+	CopiedKey          *CopiedKey   `json:"copiedKey,omitempty"`
+
+	Labels             map[string]string `json:"labels"`
+	OperatorVersion    string            `json:"operatorVersion,omitempty"`
+	OperatorInstanceID string            `json:"operatorInstanceId,omitempty"`
+	ProtocolVersion    int               `json:"protocolVersion,omitempty"`
+	CommandTypes       []string          `json:"commandTypes,omitempty"`
+	Features           []string          `json:"features,omitempty"`
+	// ClockSkewMs is how far the operator's clock is ahead of the platform's.
+	ClockSkewMs int64 `json:"clockSkewMs,omitempty"`
+
+	// QueueDepth counts the unfinished commands.
+	QueueDepth  int64     `json:"queueDepth"`
+	AdminConfig Revisions `json:"adminConfig"`
+	QuotaRBAC   Revisions `json:"quotaRbac"`
+	// LastFullSyncAt is when the mirror last took in the cluster's whole state.
+	LastFullSyncAt time.Time `json:"lastFullSyncAt,omitzero"`
+	CreatedAt      time.Time `json:"createdAt"`
+}
+
+// PendingKey is a key that was offered for a name and waits for an admin.
+// Anyone can offer one: compare its fingerprint with the operator's log.
+type PendingKey struct {
+	Fingerprint string    `json:"fingerprint"`
+	FirstSeenAt time.Time `json:"firstSeenAt"`
+	LastSeenAt  time.Time `json:"lastSeenAt"`
+}
+
+// CopiedKey tells of another Kubernetes cluster that was refused while it used
+// this one's key. Approving the key again clears it, and the pin.
+type CopiedKey struct {
+	ClusterUID string    `json:"clusterUid"`
+	SeenAt     time.Time `json:"seenAt"`
+}
+
+// Revisions compares a stored snapshot with the one that the cluster obeys.
+type Revisions struct {
+	Stored  int64 `json:"stored"`
+	InForce int64 `json:"inForce"`
+}
+
+// KeyRequest names the key to approve or reject.
+type KeyRequest struct {
+	Fingerprint string `json:"fingerprint"`
+}
+
+// LabelsRequest changes some labels and leaves the others.
+type LabelsRequest struct {
+	Set    map[string]string `json:"set,omitempty"`
+	Remove []string          `json:"remove,omitempty"`
+}
+
+// ClusterFilter narrows a list of clusters. Its zero value matches all.
+type ClusterFilter struct {
+	// Selector is a Kubernetes label selector.
+	Selector string
+	// Search matches a part of the name.
+	Search     string
+	Status     protocol.ClusterStatus
+	Connection Connection
+	// HasPendingKeys also finds approved names for which another key waits.
+	HasPendingKeys bool
+}
+
+// ListClusters returns clusters by name.
+func (c *Client) ListClusters(ctx context.Context, filter ClusterFilter, page Page) (*List[Cluster], error) {
+	query := page.query(map[string]string{
+		"selector": filter.Selector, "search": filter.Search,
+		"status": string(filter.Status), "connection": string(filter.Connection),
+	})
+	if filter.HasPendingKeys {
+		query.Set("hasPendingKeys", "true")
+	}
+	return get[List[Cluster]](ctx, c, "/clusters", query)
+}
+
+// GetCluster returns one cluster, whatever its status.
+func (c *Client) GetCluster(ctx context.Context, name string) (*Cluster, error) {
+	return get[Cluster](ctx, c, clusterPath(name), nil)
+}
+
+// ApproveCluster makes an offered key the cluster's only one. Labels and the
+// queue carry over from an earlier key.
+func (c *Client) ApproveCluster(ctx context.Context, name, fingerprint string) (*Cluster, error) {
+	return post[Cluster](ctx, c, clusterPath(name)+"/approve", KeyRequest{Fingerprint: fingerprint})
+}
+
+// RejectKey takes a pending key off the list, and keeps it off while its
+// operator goes on offering it. It can still be approved.
+func (c *Client) RejectKey(ctx context.Context, name, fingerprint string) (*Cluster, error) {
+	return post[Cluster](ctx, c, clusterPath(name)+"/reject", KeyRequest{Fingerprint: fingerprint})
+}
+
+// RevokeCluster ends the cluster's stream and refuses its key until an approval.
+func (c *Client) RevokeCluster(ctx context.Context, name string) (*Cluster, error) {
+	return post[Cluster](ctx, c, clusterPath(name)+"/revoke", nil)
+}
+
+// DeleteCluster forgets a cluster with its commands, mirror and snapshots.
+// Nothing is deleted in the cluster itself.
+func (c *Client) DeleteCluster(ctx context.Context, name string) error {
+	return remove(ctx, c, clusterPath(name))
+}
+
+// LabelCluster sets and removes labels in one step.
+func (c *Client) LabelCluster(ctx context.Context, name string, change LabelsRequest) (*Cluster, error) {
+	return call[Cluster](ctx, c, request{method: http.MethodPatch, path: clusterPath(name) + "/labels", body: change})
+}

@@ -1,0 +1,124 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// MaxWait is the longest that the platform holds a call; a longer wait is cut to it.
+const MaxWait = 5 * time.Minute
+
+// CommandState is how far a command has come.
+type CommandState string
+
+// An ack still turns Expired or Cancelled into Succeeded or Failed.
+const (
+	StateQueued    CommandState = "Queued"
+	StateDelivered CommandState = "Delivered"
+	StateSucceeded CommandState = "Succeeded"
+	StateFailed    CommandState = "Failed"
+	StateExpired   CommandState = "Expired"
+	StateCancelled CommandState = "Cancelled"
+)
+
+// Final reports whether the platform has stopped delivering the command.
+func (s CommandState) Final() bool {
+	return s == StateSucceeded || s == StateFailed || s == StateExpired || s == StateCancelled
+}
+
+// CommandRequest asks for one command to be stored and delivered.
+type CommandRequest struct {
+	Type protocol.CommandType `json:"type"`
+	// Payload is a JSON object, and an empty one when absent.
+	Payload json.RawMessage `json:"payload,omitempty"`
+	// TTLSeconds stops delivery after that time. Without it a command waits for ever.
+	TTLSeconds int64 `json:"ttlSeconds,omitempty"`
+}
+
+// Command is a stored command.
+type Command struct {
+	CorrelationID string               `json:"correlationId"`
+	ClusterName   string               `json:"clusterName"`
+	Type          protocol.CommandType `json:"type"`
+	Sequence      int64                `json:"sequence"`
+	State         CommandState         `json:"state"`
+	// Summary names the objects, as in "App shop/web and 2 more".
+	Summary string `json:"summary,omitempty"`
+	// Payload comes only from GET of one unfinished apply, diff or delete,
+	// without the data of Secrets. It is erased when the command is final.
+	Payload  json.RawMessage    `json:"payload,omitempty"`
+	Response *protocol.Response `json:"response,omitempty"`
+	// MayStillRun marks a command that expired or was cancelled after it may
+	// have been sent.
+	MayStillRun bool `json:"mayStillRun,omitempty"`
+	// Actor is the admin who sent it, and empty for the platform's own.
+	Actor      string    `json:"actor,omitempty"`
+	RolloutID  string    `json:"rolloutId,omitempty"`
+	CreatedAt  time.Time `json:"createdAt"`
+	ExpiresAt  time.Time `json:"expiresAt,omitzero"`
+	FinishedAt time.Time `json:"finishedAt,omitzero"`
+}
+
+// EnqueueOptions are the optional parts of sending a command.
+type EnqueueOptions struct {
+	// IdempotencyKey makes a retry return the first call's result, for as long
+	// as that is retained.
+	IdempotencyKey string
+	// Wait holds the call until the result is final or the time is up.
+	Wait time.Duration
+}
+
+// CommandFilter narrows a list of commands. Its zero value matches all.
+type CommandFilter struct {
+	State CommandState
+	// Unfinished matches Queued and Delivered.
+	Unfinished bool
+	// NewestFirst reverses the order, which is otherwise by sequence.
+	NewestFirst bool
+}
+
+func waitQuery(wait time.Duration) url.Values {
+	if wait <= 0 {
+		return nil
+	}
+	return url.Values{"wait": {wait.String()}}
+}
+
+func commandPath(id string) string { return "/commands/" + url.PathEscape(id) }
+
+// Enqueue returns once the command is on disk. After a 503 or a broken
+// connection it may have been stored: retry with the same idempotency key.
+func (c *Client) Enqueue(ctx context.Context, cluster string, command CommandRequest, options EnqueueOptions) (*Command, error) {
+	return call[Command](ctx, c, request{
+		method: http.MethodPost, path: clusterPath(cluster) + "/commands",
+		query: waitQuery(options.Wait), body: command, idempotencyKey: options.IdempotencyKey,
+	})
+}
+
+// GetCommand returns a command once it is final or wait has passed. A platform
+// that is shutting down answers sooner.
+func (c *Client) GetCommand(ctx context.Context, id string, wait time.Duration) (*Command, error) {
+	return get[Command](ctx, c, commandPath(id), waitQuery(wait))
+}
+
+// ListCommands returns a cluster's queue and its history.
+func (c *Client) ListCommands(ctx context.Context, cluster string, filter CommandFilter, page Page) (*List[Command], error) {
+	query := page.query(map[string]string{"state": string(filter.State)})
+	if filter.Unfinished {
+		query.Set("unfinished", "true")
+	}
+	if filter.NewestFirst {
+		query.Set("order", "desc")
+	}
+	return get[List[Command]](ctx, c, clusterPath(cluster)+"/commands", query)
+}
+
+// CancelCommand stops delivery. A command that is already final is returned as it is.
+func (c *Client) CancelCommand(ctx context.Context, id string) (*Command, error) {
+	return post[Command](ctx, c, commandPath(id)+"/cancel", nil)
+}

@@ -1,0 +1,90 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// Readiness is the kstatus verdict on a mirrored object.
+type Readiness string
+
+// An object with no status, such as a ConfigMap, is ready once it exists.
+const (
+	ReadinessReady       Readiness = "Ready"
+	ReadinessInProgress  Readiness = "InProgress"
+	ReadinessFailed      Readiness = "Failed"
+	ReadinessTerminating Readiness = "Terminating"
+	ReadinessUnknown     Readiness = "Unknown"
+)
+
+// Resource is an object as its cluster last reported it.
+type Resource struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Namespace  string `json:"namespace"`
+	Name       string `json:"name"`
+	UID        string `json:"uid,omitempty"`
+	Generation int64  `json:"generation,omitempty"`
+	// Resource is the whole object, but for a Secret's data.
+	Resource json.RawMessage `json:"resource"`
+	// Truncated marks an object of which only identity and status came up.
+	Truncated        bool      `json:"truncated,omitempty"`
+	Readiness        Readiness `json:"readiness"`
+	ReadinessMessage string    `json:"readinessMessage,omitempty"`
+	ObservedAt       time.Time `json:"observedAt"`
+	// Stale holds while the cluster is offline, so the object may have changed.
+	Stale bool `json:"stale"`
+	// StaleSince is the cluster's last heartbeat, while it is offline.
+	StaleSince time.Time `json:"staleSince,omitzero"`
+}
+
+// ObjectFilter narrows a list to some objects. Its zero value matches all.
+type ObjectFilter struct {
+	// Kind matches in any letter case.
+	Kind      string
+	Namespace string
+	Name      string
+}
+
+func (f ObjectFilter) fields() map[string]string {
+	return map[string]string{"kind": f.Kind, "namespace": f.Namespace, "name": f.Name}
+}
+
+// Event is a status event, with its repeats counted.
+type Event struct {
+	Object      protocol.ObjectRef `json:"object"`
+	Severity    protocol.Severity  `json:"severity"`
+	Reason      string             `json:"reason"`
+	Message     string             `json:"message"`
+	Count       int64              `json:"count"`
+	FirstSeenAt time.Time          `json:"firstSeenAt"`
+	LastSeenAt  time.Time          `json:"lastSeenAt"`
+}
+
+// Admission is one decision of a cluster's webhook.
+type Admission struct {
+	Object    protocol.ObjectRef `json:"object"`
+	Allowed   bool               `json:"allowed"`
+	User      string             `json:"user"`
+	Operation string             `json:"operation"`
+	Reason    string             `json:"reason,omitempty"`
+	Time      time.Time          `json:"time"`
+}
+
+// ListResources returns the mirror by kind, namespace and name.
+func (c *Client) ListResources(ctx context.Context, cluster string, filter ObjectFilter, page Page) (*List[Resource], error) {
+	return get[List[Resource]](ctx, c, clusterPath(cluster)+"/resources", page.query(filter.fields()))
+}
+
+// ListEvents returns status events, last seen first.
+func (c *Client) ListEvents(ctx context.Context, cluster string, filter ObjectFilter, page Page) (*List[Event], error) {
+	return get[List[Event]](ctx, c, clusterPath(cluster)+"/events", page.query(filter.fields()))
+}
+
+// ListAdmissions returns the webhook's decisions, newest first.
+func (c *Client) ListAdmissions(ctx context.Context, cluster string, filter ObjectFilter, page Page) (*List[Admission], error) {
+	return get[List[Admission]](ctx, c, clusterPath(cluster)+"/admissions", page.query(filter.fields()))
+}

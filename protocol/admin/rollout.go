@@ -1,0 +1,84 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// RolloutRequest stores one command for every approved cluster that matches,
+// or for none.
+type RolloutRequest struct {
+	CommandRequest
+	// Selector is a Kubernetes label selector. It is required unless All is set.
+	Selector string `json:"selector,omitempty"`
+	All      bool   `json:"all,omitempty"`
+}
+
+// Rollout is one change to many clusters. Its clusters are fixed when it is stored.
+type Rollout struct {
+	ID        string               `json:"id"`
+	Selector  string               `json:"selector"`
+	Type      protocol.CommandType `json:"type"`
+	Summary   string               `json:"summary,omitempty"`
+	Actor     string               `json:"actor,omitempty"`
+	CreatedAt time.Time            `json:"createdAt"`
+	Progress  Progress             `json:"progress"`
+	// Done holds once no command is waiting or running.
+	Done bool `json:"done"`
+}
+
+// Progress counts a rollout's clusters. The other fields add up to Total.
+type Progress struct {
+	Total int `json:"total"`
+	// Waiting counts unfinished commands whose cluster is offline.
+	Waiting int `json:"waiting"`
+	// Running counts unfinished commands whose cluster is online.
+	Running   int `json:"running"`
+	Succeeded int `json:"succeeded"`
+	Failed    int `json:"failed"`
+	Expired   int `json:"expired"`
+	Cancelled int `json:"cancelled"`
+	// Removed counts clusters that have been deleted since.
+	Removed int `json:"removed"`
+}
+
+// RolloutCommand is one cluster's part of a rollout.
+type RolloutCommand struct {
+	Command
+	ClusterOnline bool `json:"clusterOnline"`
+}
+
+func rolloutPath(id string) string { return "/rollouts/" + url.PathEscape(id) }
+
+// CreateRollout returns once every command is on disk. A selector that matches
+// nothing is an error.
+func (c *Client) CreateRollout(ctx context.Context, rollout RolloutRequest, options EnqueueOptions) (*Rollout, error) {
+	return call[Rollout](ctx, c, request{
+		method: http.MethodPost, path: "/rollouts",
+		query: waitQuery(options.Wait), body: rollout, idempotencyKey: options.IdempotencyKey,
+	})
+}
+
+// GetRollout returns a rollout once it is done or wait has passed.
+func (c *Client) GetRollout(ctx context.Context, id string, wait time.Duration) (*Rollout, error) {
+	return get[Rollout](ctx, c, rolloutPath(id), waitQuery(wait))
+}
+
+// ListRollouts returns rollouts, newest first.
+func (c *Client) ListRollouts(ctx context.Context, page Page) (*List[Rollout], error) {
+	return get[List[Rollout]](ctx, c, "/rollouts", page.query(nil))
+}
+
+// ListRolloutCommands returns a rollout's commands by cluster name.
+func (c *Client) ListRolloutCommands(ctx context.Context, id string, page Page) (*List[RolloutCommand], error) {
+	return get[List[RolloutCommand]](ctx, c, rolloutPath(id)+"/commands", page.query(nil))
+}
+
+// CancelRollout cancels the commands that are not final. It undoes nothing.
+func (c *Client) CancelRollout(ctx context.Context, id string) (*Rollout, error) {
+	return post[Rollout](ctx, c, rolloutPath(id)+"/cancel", nil)
+}

@@ -1,0 +1,92 @@
+package protocol
+
+import (
+	"encoding/json"
+	"regexp"
+)
+
+// CommandType names what a command does. It is the event name of its frame.
+type CommandType string
+
+// The built-in command types.
+const (
+	// CommandApply takes an [ApplyPayload] and answers with [ObjectResults].
+	CommandApply CommandType = "apply-resource"
+	// CommandDelete takes a [DeletePayload] and answers with [ObjectResults].
+	CommandDelete CommandType = "delete-resource"
+	// CommandDiff is [CommandApply] as a dry run. It is a type of its own so
+	// that an operator that does not know it cannot take it for an apply.
+	CommandDiff CommandType = "diff-resource"
+	// CommandFullResync takes an empty object.
+	CommandFullResync CommandType = "full-resync"
+	// CommandPing takes any object and is acked Ok.
+	CommandPing CommandType = "ping"
+	// CommandRotateKey takes an empty object and answers with a [NextKey].
+	CommandRotateKey CommandType = "rotate-key"
+)
+
+var customType = regexp.MustCompile(`^[a-z0-9.-]+/[a-z0-9._-]+$`)
+
+// IsCustom reports whether t has the form of an extension's type, such as
+// acme.example/rotate. The platform does not look inside its payload.
+func (t CommandType) IsCustom() bool { return len(t) <= 253 && customType.MatchString(string(t)) }
+
+// Command is the data of a command frame. It may arrive more than once.
+type Command struct {
+	// CorrelationID is what tells a repeat.
+	CorrelationID string `json:"correlationId"`
+	// Sequence counts a cluster's commands in commit order. A restored
+	// database uses numbers again, so order by arrival.
+	Sequence int64           `json:"sequence"`
+	Payload  json.RawMessage `json:"payload"`
+}
+
+// ApplyPayload holds Kubernetes manifests of any kind.
+type ApplyPayload struct {
+	Objects []json.RawMessage `json:"objects"`
+}
+
+// DeletePayload names the objects to delete. One that is absent is a success.
+type DeletePayload struct {
+	Objects []ObjectRef `json:"objects"`
+}
+
+// Outcome is what a command did to one object; in a diff, what it would do.
+type Outcome string
+
+// The first three come from an apply or a diff, the next two from a delete.
+const (
+	OutcomeCreated    Outcome = "created"
+	OutcomeConfigured Outcome = "configured"
+	OutcomeUnchanged  Outcome = "unchanged"
+	OutcomeDeleted    Outcome = "deleted"
+	OutcomeAbsent     Outcome = "absent"
+	OutcomeFailed     Outcome = "failed"
+)
+
+// ObjectResults is the ack payload of an apply, a diff or a delete, in the
+// order of the command's objects.
+type ObjectResults struct {
+	Objects []ObjectResult `json:"objects"`
+}
+
+// ObjectResult reports on one object, under the namespace that it really has.
+type ObjectResult struct {
+	ObjectRef
+	Outcome Outcome `json:"outcome"`
+	// Generation is the object's after an apply: a mirrored status that is
+	// older says nothing about this change.
+	Generation int64 `json:"generation,omitempty"`
+	// Status and Message give the cause of a failure.
+	Status  AckStatus `json:"status,omitempty"`
+	Message string    `json:"message,omitempty"`
+	// Diff is a unified diff of YAML, from a dry run. A Secret's values are masked.
+	Diff string `json:"diff,omitempty"`
+}
+
+// NextKey is the ack payload of a key rotation. From that ack on the platform
+// accepts both keys, until the first token that this one signed.
+type NextKey struct {
+	// PublicKey is PEM, as in a registration.
+	PublicKey string `json:"publicKey"`
+}

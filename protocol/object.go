@@ -1,0 +1,91 @@
+package protocol
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// ObjectRef identifies a Kubernetes object. Two versions of one API group
+// name the same object.
+type ObjectRef struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Namespace  string `json:"namespace,omitempty"`
+	Name       string `json:"name"`
+	// UID, when present, means this incarnation of the name and no later one.
+	UID string `json:"uid,omitempty"`
+}
+
+// RefOf reads a manifest's identity, and fails if that is incomplete.
+func RefOf(manifest json.RawMessage) (ObjectRef, error) {
+	// Maps and not a struct, because encoding/json would let "KIND" stand for
+	// "kind" and Kubernetes would not.
+	var top, metadata map[string]json.RawMessage
+	if json.Unmarshal(manifest, &top) != nil || top == nil {
+		return ObjectRef{}, errors.New("a manifest must be a JSON object")
+	}
+	var ref ObjectRef
+	err := errors.Join(
+		decodeField(top, "metadata", "an object", &metadata),
+		decodeField(top, "apiVersion", "a string", &ref.APIVersion),
+		decodeField(top, "kind", "a string", &ref.Kind),
+		decodeField(metadata, "namespace", "a string", &ref.Namespace),
+		decodeField(metadata, "name", "a string", &ref.Name),
+		decodeField(metadata, "uid", "a string", &ref.UID),
+	)
+	if err != nil {
+		return ref, err
+	}
+	return ref, ref.Validate()
+}
+
+func decodeField[T any](fields map[string]json.RawMessage, name, want string, into *T) error {
+	if raw, ok := fields[name]; ok && json.Unmarshal(raw, into) != nil {
+		return fmt.Errorf("%s must be %s", name, want)
+	}
+	return nil
+}
+
+// Validate names the first part of the identity that is missing or too long.
+func (r ObjectRef) Validate() error {
+	for _, part := range []struct {
+		name, value string
+		maxBytes    int
+		required    bool
+	}{
+		{"apiVersion", r.APIVersion, 320, true},
+		{"kind", r.Kind, 128, true},
+		{"name", r.Name, 512, true},
+		{"namespace", r.Namespace, 128, false},
+		{"uid", r.UID, 128, false},
+	} {
+		if part.required && part.value == "" {
+			return fmt.Errorf("%s is missing", part.name)
+		}
+		if len(part.value) > part.maxBytes {
+			return fmt.Errorf("%s is longer than %d bytes", part.name, part.maxBytes)
+		}
+	}
+	return nil
+}
+
+// Group returns the API group, which is empty for the core kinds.
+func (r ObjectRef) Group() string {
+	if group, _, versioned := strings.Cut(r.APIVersion, "/"); versioned {
+		return group
+	}
+	return ""
+}
+
+// IsSecret reports whether the object's data must never be shown or mirrored.
+func (r ObjectRef) IsSecret() bool { return r.Group() == "" && strings.EqualFold(r.Kind, "Secret") }
+
+// String renders the reference for messages, as in "App shop/web".
+func (r ObjectRef) String() string {
+	if r.Namespace == "" {
+		return r.Kind + " " + r.Name
+	}
+	return r.Kind + " " + r.Namespace + "/" + r.Name
+}

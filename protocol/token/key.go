@@ -1,0 +1,125 @@
+// Package token makes and reads the operator's RSA keys, and mints and
+// verifies its RS256 tokens. It is the only importer of jwx.
+package token
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"encoding/pem"
+	"errors"
+	"fmt"
+)
+
+const (
+	minKeyBits = 2048
+	maxKeyBits = 4096
+)
+
+// GenerateKey returns a new RSA-2048 key.
+func GenerateKey() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, minKeyBits) }
+
+// EncodePrivateKey returns the key as PKCS#8 PEM.
+func EncodePrivateKey(key *rsa.PrivateKey) ([]byte, error) {
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, fmt.Errorf("encode the private key: %w", err)
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
+}
+
+// EncodePublicKey returns the key as PKIX PEM.
+func EncodePublicKey(key *rsa.PublicKey) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: pkixDER(key)})
+}
+
+// Fingerprint returns the lower-case hex SHA-256 of the key's PKIX DER.
+func Fingerprint(key *rsa.PublicKey) string {
+	sum := sha256.Sum256(pkixDER(key))
+	return hex.EncodeToString(sum[:])
+}
+
+func pkixDER(key *rsa.PublicKey) []byte {
+	der, _ := x509.MarshalPKIXPublicKey(key) // Fails only for other types of key.
+	return der
+}
+
+// ParsePublicKey reads RSA of 2048 to 4096 bits from PKIX or PKCS#1 PEM, with
+// any line ends.
+func ParsePublicKey(text []byte) (*rsa.PublicKey, error) {
+	block, err := decodePEM(text)
+	if err != nil {
+		return nil, err
+	}
+	var parsed any
+	switch block.Type {
+	case "PUBLIC KEY":
+		parsed, err = x509.ParsePKIXPublicKey(block.Bytes)
+	case "RSA PUBLIC KEY":
+		parsed, err = x509.ParsePKCS1PublicKey(block.Bytes)
+	default:
+		return nil, fmt.Errorf("the PEM block is a %.40q, not a PUBLIC KEY", block.Type)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("parse the public key: %w", err)
+	}
+	key, ok := parsed.(*rsa.PublicKey)
+	if !ok {
+		return nil, errors.New("the public key is not RSA")
+	}
+	return key, checkKey(key)
+}
+
+// ParsePrivateKey reads RSA of 2048 to 4096 bits from PKCS#8 or PKCS#1 PEM,
+// with any line ends.
+func ParsePrivateKey(text []byte) (*rsa.PrivateKey, error) {
+	block, err := decodePEM(text)
+	if err != nil {
+		return nil, err
+	}
+	var parsed any
+	switch block.Type {
+	case "PRIVATE KEY":
+		parsed, err = x509.ParsePKCS8PrivateKey(block.Bytes)
+	case "RSA PRIVATE KEY":
+		parsed, err = x509.ParsePKCS1PrivateKey(block.Bytes)
+	default:
+		return nil, fmt.Errorf("the PEM block is a %.40q, not a PRIVATE KEY", block.Type)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("parse the private key: %w", err)
+	}
+	key, ok := parsed.(*rsa.PrivateKey)
+	if !ok {
+		return nil, errors.New("the private key is not RSA")
+	}
+	return key, checkKey(&key.PublicKey)
+}
+
+// decodePEM first undoes what editors and YAML do to a key: a byte order
+// mark, other line ends and indentation.
+func decodePEM(text []byte) (*pem.Block, error) {
+	text = bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))
+	lines := bytes.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' })
+	for i, line := range lines {
+		lines[i] = bytes.TrimSpace(line)
+	}
+	block, _ := pem.Decode(bytes.Join(lines, []byte("\n")))
+	if block == nil {
+		return nil, errors.New("the key is not PEM")
+	}
+	return block, nil
+}
+
+func checkKey(key *rsa.PublicKey) error {
+	if bits := key.N.BitLen(); bits < minKeyBits || bits > maxKeyBits {
+		return fmt.Errorf("the RSA key has %d bits; it must have %d to %d", bits, minKeyBits, maxKeyBits)
+	}
+	if key.E < 3 || key.E%2 == 0 || key.N.Bit(0) == 0 {
+		return errors.New("the RSA key has an unusable exponent or modulus")
+	}
+	return nil
+}
