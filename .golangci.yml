@@ -1,0 +1,82 @@
+version: "2"
+
+run:
+  timeout: 15m
+  allow-parallel-runners: true
+
+linters:
+  default: standard
+  enable:
+    - asasalint
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocritic
+    - godox
+    - intrange
+    - loggercheck
+    - makezero
+    - misspell
+    - nilnesserr
+    - nolintlint
+    - reassign
+    - revive
+    - rowserrcheck
+    - sloglint
+    - sqlclosecheck
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+  settings:
+    depguard:
+      rules:
+        jwx:
+          files: ["!**/protocol/token/*.go", "!$test"]
+          deny:
+            - pkg: github.com/lestrrat-go/jwx
+              desc: only protocol/token may know the JWT library
+        tunnel-client:
+          files: ["**/operator/tunnel/**"]
+          deny:
+            - pkg: k8s.io
+              desc: the tunnel client also runs without Kubernetes
+            - pkg: sigs.k8s.io
+              desc: the tunnel client also runs without Kubernetes
+    govet:
+      enable: [nilness, sortslice, unusedwrite]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-return
+        - name: error-strings
+        - name: exported
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: time-equal
+        - name: unreachable-code
+        - name: var-declaration
+    sloglint:
+      static-msg: true
+
+formatters:
+  enable:
+    - gofmt
+    - goimports
+  settings:
+    goimports:
+      local-prefixes: [github.com/appbahn/tunnel]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,107 @@
+# Works with GNU make 3.81, which macOS ships. Each area adds its own targets in
+# a fragment, */*.mk, and may append to TOOLS, GENERATORS and LINTS.
+
+SHELL := /bin/bash
+.DEFAULT_GOAL := help
+
+GOLANGCI_LINT_VERSION := 2.12.2
+
+MODULES := protocol platform operator e2e
+PROGRAMS := bin/appbahn-platform bin/appbahnctl bin/appbahn-operator
+# The suites that `make test` leaves out. Lint covers them too.
+SUITE_TAGS := kind,proxies,browser,chaos
+TEST_PACKAGES ?= work
+
+# One set of flags for every build, so that all of them share the build cache.
+GO_ENV_FLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS))
+export GOFLAGS := $(strip $(GO_ENV_FLAGS) -trimpath)
+export CGO_ENABLED := 0
+
+TOOLS_BIN := .tools/bin
+export PATH := $(CURDIR)/$(TOOLS_BIN):$(PATH)
+TOOLS :=
+GENERATORS :=
+LINTS :=
+
+# Runs a command with TEST_DATABASE_URL, KUBEBUILDER_ASSETS and the programs of `make build`.
+WITH_SERVERS := APPBAHN_BIN_DIR="$(CURDIR)/bin" go run ./e2e/cmd/with-servers
+
+# $(eval $(call go-tool,NAME,PACKAGE,VERSION)) defines the target $(TOOLS_BIN)/NAME,
+# which is installed again when its version changes.
+define go-tool
+$(TOOLS_BIN)/$(1): .tools/$(1)@$(3)
+	GOBIN="$$(CURDIR)/$(TOOLS_BIN)" GOWORK=off go install $(2)@$(3)
+	@touch $$@
+.tools/$(1)@$(3):
+	@mkdir -p .tools && rm -f .tools/$(1)@* && touch $$@
+endef
+
+# conda-forge's build reports no version, so its package record is asked too.
+GOLANGCI_LINT := $(shell path=$$(command -v golangci-lint) && \
+	{ [ "$$("$$path" version --short 2>/dev/null)" = $(GOLANGCI_LINT_VERSION) ] || \
+	ls "$${path%/bin/*}"/conda-meta/golangci-lint-$(GOLANGCI_LINT_VERSION)-*.json >/dev/null 2>&1; } && echo golangci-lint)
+ifeq ($(GOLANGCI_LINT),)
+GOLANGCI_LINT := $(TOOLS_BIN)/golangci-lint
+TOOLS += $(GOLANGCI_LINT)
+$(eval $(call go-tool,golangci-lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint,v$(GOLANGCI_LINT_VERSION)))
+lint-go: $(GOLANGCI_LINT)
+endif
+
+include $(wildcard */*.mk)
+
+.PHONY: help build $(PROGRAMS) demo test chaos generate tools clean
+.PHONY: lint lint-go lint-vet lint-modules lint-generated
+
+help: ## List the targets
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | sort | awk -F':.*## ' '{ printf "  %-18s %s\n", $$1, $$2 }'
+
+build: $(PROGRAMS) ## Build the three static programs into bin/
+
+bin/appbahn-platform bin/appbahnctl:
+	go build -ldflags='-s -w' -o $@ ./platform/cmd/$(@F)
+
+bin/appbahn-operator:
+	go build -ldflags='-s -w' -o $@ ./operator/cmd/$(@F)
+
+demo: build ## Run the tunnel end to end on this machine (DEMO_EXIT=1 checks the outcome and exits)
+	@go build -o .tools/demo ./e2e/cmd/demo
+	@APPBAHN_BIN_DIR="$(CURDIR)/bin" exec .tools/demo $(if $(filter-out 0,$(DEMO_EXIT)),-exit)
+
+test: build ## Run every module's tests with the race detector (TEST_PACKAGES, TEST_FLAGS)
+	$(WITH_SERVERS) env CGO_ENABLED=1 go test -race -count=1 -timeout 20m $(TEST_FLAGS) $(TEST_PACKAGES)
+
+chaos: build ## Check the delivery guarantees under faults (CHAOS_COMMANDS, CHAOS_FAULTS, CHAOS_SEED)
+	APPBAHN_BIN_DIR="$(CURDIR)/bin" go test -tags chaos -run '^TestChaos$$' -count=1 -timeout 2h -v ./e2e/chaos
+
+generate: $(GENERATORS) ## Write the generated files again
+
+tools: $(TOOLS) ## Fetch every module and tool, so that later targets need no network
+	go mod download
+
+lint: lint-vet lint-go lint-modules lint-generated $(LINTS) ## Check the code, the go.mod files and the generated files
+
+lint-vet:
+	go vet -tags $(SUITE_TAGS) work
+
+lint-go:
+	$(GOLANGCI_LINT) run --build-tags $(SUITE_TAGS) $(MODULES:%=./%/...)
+
+lint-modules:
+	@for module in $(MODULES); do \
+		echo "$$module: go.mod is tidy, and it builds without the workspace"; \
+		(cd $$module && export GOWORK=off && go mod tidy -diff && go build ./...) || exit 1; \
+	done
+
+# Checksums and not git, so that it also works with uncommitted changes and in an archive.
+CHECKSUMS := find $(MODULES) $(wildcard deploy docs README.md) -type f -exec cksum {} + | sort -k 3
+
+lint-generated:
+	@before=$$($(CHECKSUMS)) && $(MAKE) --no-print-directory generate && after=$$($(CHECKSUMS)) && \
+	if [ "$$before" != "$$after" ]; then \
+		echo "These generated files were out of date, and have been written again:"; \
+		diff <(echo "$$before") <(echo "$$after") | awk '/^[<>]/ { print "  " $$4 }' | sort -u; \
+		exit 1; \
+	fi
+
+clean: ## Remove what was built or installed in the checkout
+	rm -rf bin dist artifacts .tools
