@@ -1,0 +1,7 @@
+/** The menu. "g" and then an entry's key goes there. */
+export const sections = [
+  { id: "fleet", label: "Fleet", href: "#/", key: "f" },
+  { id: "pending", label: "Pending keys", href: "#/pending", key: "p" },
+  { id: "rollouts", label: "Rollouts", href: "#/rollouts", key: "r" },
+  { id: "audit", label: "Audit", href: "#/audit", key: "a" },
+];

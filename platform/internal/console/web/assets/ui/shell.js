@@ -1,0 +1,40 @@
+import { h } from "../lib/dom.js";
+import { number } from "../lib/format.js";
+import { session, signOut } from "../lib/session.js";
+import { switchTheme } from "../lib/theme.js";
+import { icon } from "./icons.js";
+import { showShortcuts } from "./keyboard.js";
+import { sections } from "./sections.js";
+import { toastProblem } from "./toast.js";
+
+export const brand = () => [h("img", { src: "assets/logo.svg", alt: "", width: 26, height: 26 }), "AppBahn"];
+
+function menu(current, fleet) {
+  return h("nav.menu", { "aria-label": "Sections" }, sections.map(({ id, label, href }) =>
+    h("a", { href, "aria-current": id === current && "page" }, label,
+      id === "pending" && fleet?.pendingKeys > 0 && h("span.counter", number(fleet.pendingKeys)))));
+}
+
+function iconButton(name, label, onclick) {
+  return h("button.quiet.square", { class: name, title: label, "aria-label": label, onclick }, icon(name));
+}
+
+function account(live) {
+  const { name, role } = session.info.principal;
+  return h("div.account",
+    h("span.status.live", { class: live ? "good" : "bad" }, live ? "Live" : "Not live"),
+    iconButton("keyboard", "Keyboard shortcuts", showShortcuts),
+    iconButton("theme", "Switch between light and dark", switchTheme),
+    h("span.who", { title: `Signed in as ${name}, with the role ${role}` }, h("span", name), role !== "admin" && h("span.chip", "read-only")),
+    h("button", { onclick: () => signOut().catch(toastProblem) }, "Sign out"));
+}
+
+/** Puts the menu around a view. */
+export function shell({ section, frame, fleet, busy, live }, content) {
+  return [
+    h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to content"),
+    h("header.top", h("div.width", h("a.brand", { href: "#/" }, brand()), menu(section, fleet), account(live))),
+    h("main.width", { key: frame, tabindex: -1, "aria-busy": String(busy) }, content),
+    h("footer.width", `AppBahn platform ${session.info.version}`),
+  ];
+}

@@ -1,0 +1,16 @@
+import { h, patch } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
+import { icon } from "./icons.js";
+
+const region = document.getElementById("toasts");
+const visibleMs = 6000;
+let timer;
+
+/** Reports how an action ended, in place of the last report. */
+export function toast(message, tone = "good") {
+  clearTimeout(timer);
+  patch(region, h("div.toast", { class: tone }, icon(tone === "good" ? "check" : "warning"), h("span", message)));
+  timer = setTimeout(() => patch(region), visibleMs);
+}
+
+export const toastProblem = (problem) => toast(sentence(problem.message), "bad");

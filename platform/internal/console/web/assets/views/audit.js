@@ -1,0 +1,33 @@
+import { list } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { dateTime } from "../lib/format.js";
+import { hrefWith } from "../lib/route.js";
+import { heading, message, none } from "../ui/parts.js";
+import { empty } from "../ui/states.js";
+import { listCard, textFilter } from "../ui/table.js";
+
+// These link to a filter and not to the cluster, which the trail outlives.
+const narrowTo = (name, value, style) => (value ? h("a", { class: style, href: hrefWith({ [name]: value }) }, value) : none());
+
+const columns = [
+  ["Time", ({ time }) => h("time.muted", { datetime: time }, dateTime(time)), "tight"],
+  ["Actor", ({ actor }) => narrowTo("actor", actor, "name")],
+  ["Action", ({ action }) => narrowTo("action", action, "chip"), "tight"],
+  ["Cluster", ({ clusterName }) => narrowTo("cluster", clusterName, "name")],
+  ["Detail", ({ target, detail }) => [detail && message(detail), target && h("code.muted", target)], "wide"],
+];
+
+export default {
+  path: "/audit",
+  section: "audit",
+  title: () => "Audit trail",
+  load: ({ query }) => list("/audit", query.page, { actor: query.actor?.trim(), action: query.action?.trim(), clusterName: query.cluster?.trim() }),
+  render: (route, page) => [
+    heading({ title: "Audit trail", text: "Every admin action and key change, newest first." }),
+    listCard(route, page, {
+      filters: [textFilter(route, "actor", "Exact actor"), textFilter(route, "action", "Exact action"), textFilter(route, "cluster", "Exact cluster")],
+      columns, key: ({ id }) => id, noun: "record",
+      whenEmpty: empty("list", "Nothing has happened yet", "Approvals, commands, policies and tokens are recorded here, each with its actor."),
+    }),
+  ],
+};

@@ -1,0 +1,56 @@
+// What is wrong with a cluster: in a word for the fleet, in full for its own page.
+
+import { h } from "../../lib/dom.js";
+import { count, duration, sentence } from "../../lib/format.js";
+import { approveButton } from "../../ui/actions.js";
+import { ago } from "../../ui/parts.js";
+import { notice } from "../../ui/states.js";
+
+// Half of what a token's times may be off by.
+const notableSkewMs = 30_000;
+
+const isSkewed = ({ clockSkewMs = 0 }) => Math.abs(clockSkewMs) >= notableSkewMs;
+
+export function warnings(cluster) {
+  return [
+    cluster.copiedKey && "copied key",
+    isSkewed(cluster) && "clock skew",
+    cluster.status !== "PENDING" && cluster.pendingKeys?.length > 0 && "new key",
+  ].filter(Boolean);
+}
+
+function offline({ lastHeartbeatAt, disconnectReason, queueDepth }) {
+  return notice("warn", lastHeartbeatAt ? "This cluster is offline" : "This cluster has not connected yet", [
+    lastHeartbeatAt && ["Its last heartbeat was ", ago(lastHeartbeatAt), disconnectReason && ` (${disconnectReason})`, ", so its objects may have changed. "],
+    queueDepth > 0 ? `It gets ${count(queueDepth, "waiting command")} when it connects.` : "Commands wait until it connects.",
+  ]);
+}
+
+function copiedKey(cluster) {
+  return notice("bad", "Another cluster is using this key", [
+    "The Kubernetes cluster ", h("code", cluster.copiedKey.clusterUid), " was refused ", ago(cluster.copiedKey.seenAt),
+    ". If it is a copy, give it a name and a key of its own. If it replaces this one, approve the key again.",
+  ], cluster.status === "APPROVED" && approveButton(cluster, cluster.publicKeyFingerprint, "Approve again"));
+}
+
+function polling({ pollCause }) {
+  return notice("info", "This cluster polls in place of streaming", [
+    pollCause && `${sentence(pollCause)} `, "Commands still arrive. ", h("code", "appbahn-operator doctor"), " names the hop that is in the way.",
+  ]);
+}
+
+function skew({ clockSkewMs }) {
+  return notice("warn", `Its clock is ${duration(Math.abs(clockSkewMs))} ${clockSkewMs > 0 ? "ahead" : "behind"}`,
+    "The operator corrects its tokens for this, but times that the cluster reports are off. Check the time service on its nodes.");
+}
+
+export function notices(cluster) {
+  return [
+    cluster.copiedKey && copiedKey(cluster),
+    cluster.status === "REVOKED" && notice("warn", "This cluster is revoked", "It cannot connect until an admin approves a key for it.",
+      cluster.publicKeyFingerprint && approveButton(cluster, cluster.publicKeyFingerprint, "Approve again")),
+    cluster.status === "APPROVED" && !cluster.online && offline(cluster),
+    cluster.connection === "polling" && polling(cluster),
+    isSkewed(cluster) && skew(cluster),
+  ];
+}

@@ -1,0 +1,25 @@
+import { list } from "../../lib/api.js";
+import { ago, message, none, objectLink } from "../../ui/parts.js";
+import { empty, shellCommand } from "../../ui/states.js";
+import { readinessStatus } from "../../ui/status.js";
+import { listCard } from "../../ui/table.js";
+import { clusterTab, objectFilters, objectQuery } from "./tab.js";
+
+export default clusterTab("/objects", {
+  load: (base, query) => list(`${base}/resources`, query.page, objectQuery(query)),
+  render: (route, cluster, page) => listCard(route, page, {
+    filters: objectFilters(route),
+    columns: [
+      ["Name", (resource) => objectLink(cluster.name, resource, resource.name)],
+      ["Namespace", ({ namespace }) => namespace || none()],
+      ["Kind", ({ kind }) => kind],
+      ["Readiness", readinessStatus, "tight"],
+      ["Message", ({ readiness, readinessMessage }) => message(readiness !== "Ready" && readinessMessage), "wide"],
+      ["Reported", ({ observedAt }) => ago(observedAt), "tight end"],
+    ],
+    key: ({ apiVersion, kind, namespace, name }) => JSON.stringify([apiVersion, kind, namespace, name]),
+    noun: "object",
+    whenEmpty: empty("box", "No objects yet", "The cluster reports every App, and whatever else is applied through the tunnel:",
+      shellCommand(`appbahnctl apply -f app.yaml --cluster ${cluster.name}`)),
+  }),
+});

@@ -1,0 +1,52 @@
+import { h } from "../../lib/dom.js";
+import { count, dateTime } from "../../lib/format.js";
+import { href } from "../../lib/route.js";
+import { mayAct } from "../../lib/session.js";
+import { deleteButton, revokeButton } from "../../ui/actions.js";
+import { keyColumns, keyID, keyRows } from "../../ui/keys.js";
+import { ago, card, facts, fingerprint, labels, none } from "../../ui/parts.js";
+import { table } from "../../ui/table.js";
+import { revision } from "./policy.js";
+import { clusterTab } from "./tab.js";
+
+const approvers = { admin: "An admin", "local-key": "The local key Secret", "join-token": "A join token", rule: "An approval rule" };
+
+function connection(cluster) {
+  return card("Connection", facts([
+    ["Last heartbeat", ago(cluster.lastHeartbeatAt, "never")],
+    ["Connected", cluster.online && ago(cluster.connectedAt)],
+    ["Operator", cluster.operatorVersion ?? none()],
+    ["Protocol version", cluster.protocolVersion && String(cluster.protocolVersion)],
+    ["Instance", cluster.operatorInstanceId && h("code", cluster.operatorInstanceId)],
+    ["Queue", count(cluster.queueDepth, "unfinished command")],
+    ["Last full sync", ago(cluster.lastFullSyncAt, "never")],
+    ["Admin config", revision(cluster.adminConfig)],
+    ["Policy", revision(cluster.quotaRbac)],
+  ]));
+}
+
+function identity(cluster) {
+  return card("Identity", facts([
+    ["Labels", labels(cluster.labels)],
+    ["Key", cluster.publicKeyFingerprint ? fingerprint(cluster.publicKeyFingerprint) : none("None is approved")],
+    ["Next key", cluster.nextKeyFingerprint && fingerprint(cluster.nextKeyFingerprint)],
+    ["Approved by", approvers[cluster.approvedBy] ?? cluster.approvedBy],
+    ["Cluster UID", cluster.clusterUid && h("code", cluster.clusterUid)],
+    ["First seen", dateTime(cluster.createdAt)],
+    ["History", h("a", { href: href("/audit", { cluster: cluster.name }) }, "Audit trail")],
+  ]));
+}
+
+function removal(cluster) {
+  return h("section.card.row",
+    h("div", h("h2", "Take this cluster out"), h("p.muted", "Revoking cuts it off and keeps its history. Deleting forgets it. Neither changes anything in the cluster.")),
+    h("div.buttons", cluster.status === "APPROVED" && revokeButton(cluster), deleteButton(cluster)));
+}
+
+export default clusterTab("", {
+  render: (_, cluster) => [
+    cluster.pendingKeys?.length > 0 && card("Keys that wait for approval", table(keyColumns(), keyRows(cluster), keyID)),
+    h("div.columns", connection(cluster), identity(cluster)),
+    mayAct() && removal(cluster),
+  ],
+});

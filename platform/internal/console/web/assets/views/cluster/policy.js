@@ -1,0 +1,57 @@
+import { get } from "../../lib/api.js";
+import { h } from "../../lib/dom.js";
+import { number } from "../../lib/format.js";
+import { bar, card, facts, none } from "../../ui/parts.js";
+import { empty, shellCommand } from "../../ui/states.js";
+import { status } from "../../ui/status.js";
+import { table } from "../../ui/table.js";
+import { clusterTab } from "./tab.js";
+
+const nearLimit = 0.8;
+
+/** Says whether the cluster obeys the snapshot that the platform has stored. */
+export function revision({ stored, inForce }) {
+  if (!stored && !inForce) return none("Not set");
+  if (stored === inForce) return h("span.chips", status("good", "In force"), h("code.muted", String(stored)));
+  return [status("warn", "Not yet in force"), h("div.muted", `Stored: ${stored || "none"}. In the cluster: ${inForce || "none"}.`)];
+}
+
+function meter(used, limit, unit = "") {
+  if (limit === undefined) return h("div.meter", h("span", number(used), unit, " ", none("(no limit)")));
+  const tone = used > limit ? "bad" : used >= nearLimit * limit ? "warn" : "good";
+  const label = `${number(used)} of ${number(limit)}${unit}`;
+  return h("div.meter", h("span", label, used > limit && [" ", h("span.chip.bad", "over")]), bar(label, limit, [[tone, used]]));
+}
+
+function subjects(users = [], groups = []) {
+  const names = [...users, ...groups.map((group) => `group ${group}`)];
+  return names.length > 0 ? h("span.chips", names.map((name) => h("span.chip", name))) : none("Nobody");
+}
+
+function environments(cluster, policy, usage) {
+  if (usage.length === 0) {
+    return empty("shield", "No environments", "With none, the cluster refuses direct writes to Apps. What comes through the tunnel has no limit.",
+      shellCommand(`appbahnctl policy set -f policy.yaml --cluster ${cluster.name}`));
+  }
+  const rules = new Map(policy.environments?.map((environment) => [environment.namespace, environment]));
+  const column = (title, field, unit) => [title, ({ used, limits }) => meter(used[field], limits?.[field], unit)];
+  return table([
+    ["Namespace", ({ namespace }) => h("strong", namespace)],
+    column("Apps", "resources"), column("Replicas", "replicas"), column("CPU", "cpuMillicores", " mCPU"), column("Memory", "memoryMb", " MiB"),
+    ["Who may write", ({ namespace }) => subjects(rules.get(namespace)?.allowedUserSubjects, rules.get(namespace)?.allowedOidcGroups)],
+  ], usage, ({ namespace }) => namespace);
+}
+
+export default clusterTab("/policy", {
+  load: (base) => Promise.all([get(`${base}/quota-rbac`), get(`${base}/admin-config`), get(`${base}/usage`)]),
+  render: (_, cluster, [{ snapshot: policy }, { snapshot: config }, usage]) => [
+    card("Use against limits", environments(cluster, policy, usage.items)),
+    h("div.columns",
+      card("Policy", facts([["Revision", revision(cluster.quotaRbac)], ["Platform admins", subjects([], policy.platformAdminGroups)]])),
+      card("Admin config", facts([
+        ["Revision", revision(cluster.adminConfig)],
+        ["Base domain", config.baseDomain ?? none("None, so Apps get no Ingress")],
+        ["Ingress class", config.ingressClassName ?? none("The cluster's default")],
+      ]))),
+  ],
+});

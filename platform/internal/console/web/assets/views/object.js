@@ -1,0 +1,49 @@
+import { get } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { objectName } from "../lib/format.js";
+import { path } from "../lib/route.js";
+import { ago, card, heading, json } from "../ui/parts.js";
+import { empty, notice } from "../ui/states.js";
+import { readinessStatus } from "../ui/status.js";
+import { table } from "../ui/table.js";
+import { eventColumns, eventID } from "./cluster/events.js";
+
+const group = (apiVersion = "") => apiVersion.slice(0, Math.max(0, apiVersion.indexOf("/")));
+
+async function load({ params, query }) {
+  const filter = { kind: query.kind, namespace: query.namespace, name: query.name };
+  const [resources, events] = await Promise.all([
+    get(path`/clusters/${params.name}/resources`, filter), get(path`/clusters/${params.name}/events`, filter),
+  ]);
+  // The filter knows no API group, and takes an absent namespace for any.
+  const same = (ref) => ref.name === query.name && (ref.namespace ?? "") === (query.namespace ?? "") && group(ref.apiVersion) === group(query.apiVersion);
+  return { resource: resources.items.find(same), events: events.items.filter(({ object }) => same(object)) };
+}
+
+function notices({ stale, staleSince, truncated, readiness, readinessMessage }) {
+  return [
+    stale && notice("warn", "This may be out of date", ["The cluster is offline. Its last heartbeat: ", ago(staleSince, "never"), "."]),
+    readiness !== "Ready" && readinessMessage && notice(readiness === "Failed" ? "bad" : "info", "Not ready", readinessMessage),
+    truncated && notice("info", "Only a part is shown", "The object was too large to send, so only its identity and status came up."),
+  ];
+}
+
+export default {
+  path: "/clusters/:name/object",
+  section: "fleet",
+  title: ({ query }) => query.name ?? "Object",
+  load,
+  render: ({ params, query }, { resource, events }) => [
+    heading({
+      trail: [["Fleet", "/"], [params.name, path`/clusters/${params.name}`], ["Objects", path`/clusters/${params.name}/objects`]],
+      title: [query.kind, " ", objectName(query)],
+      status: resource && readinessStatus(resource),
+      text: resource && [resource.apiVersion, ", reported ", ago(resource.observedAt)],
+    }),
+    resource && notices(resource),
+    events.length > 0 && card("Events", table(eventColumns(), events, eventID)),
+    resource
+      ? card("As last reported", json(resource.resource))
+      : h("div.card", empty("box", "The cluster does not report this object", "It has been deleted, or the operator does not manage it.")),
+  ],
+};

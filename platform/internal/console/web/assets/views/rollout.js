@@ -1,0 +1,58 @@
+import { get, list } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, number } from "../lib/format.js";
+import { href, path } from "../lib/route.js";
+import { cancelRolloutButton } from "../ui/actions.js";
+import { ago, clusterLink, heading, message, none } from "../ui/parts.js";
+import { progressBar, rolloutStatus, stages } from "../ui/progress.js";
+import { empty } from "../ui/states.js";
+import { commandStatus, isUnfinished, status } from "../ui/status.js";
+import { listCard } from "../ui/table.js";
+
+function stage(command) {
+  if (!isUnfinished(command)) return commandStatus(command.state);
+  return command.clusterOnline ? status("info", "Running") : status("warn", "Waiting");
+}
+
+function result(command) {
+  if (isUnfinished(command) && !command.clusterOnline) return none("Offline; gets the change when it returns");
+  return command.mayStillRun ? none("Already sent; may still run") : message(command.response?.message);
+}
+
+const columns = [
+  ["Cluster", ({ clusterName }) => clusterLink(clusterName)],
+  ["Status", stage, "tight"],
+  ["Result", result, "wide"],
+  ["Finished", ({ finishedAt }) => ago(finishedAt), "tight"],
+  ["Command", ({ correlationId }) => h("a", { href: href(path`/commands/${correlationId}`) }, "Details"), "tight end"],
+];
+
+function summary({ progress }) {
+  const shown = stages.filter(([field, tone]) => tone !== "idle" || progress[field] > 0);
+  return h("section.card.summary", { "aria-label": "Progress" },
+    h("div.tiles", shown.map(([field, tone, label]) => h("div.tile", { key: field }, status(tone, label), h("strong", number(progress[field]))))),
+    progressBar(progress));
+}
+
+function origin({ id, type, selector, actor, createdAt, progress }) {
+  return [`${type} to ${count(progress.total, "cluster")}`, selector && [" with ", h("span.chip", selector)],
+    ", started ", ago(createdAt), actor && ` by ${actor}`, " · ", h("code", id)];
+}
+
+export default {
+  path: "/rollouts/:id",
+  section: "rollouts",
+  title: () => "Rollout",
+  load: ({ params, query }) => Promise.all([get(path`/rollouts/${params.id}`), list(path`/rollouts/${params.id}/commands`, query.page)]),
+  render: (route, [rollout, page]) => [
+    heading({
+      trail: [["Rollouts", "/rollouts"]], title: rollout.summary || rollout.type, status: rolloutStatus(rollout),
+      text: origin(rollout), actions: !rollout.done && cancelRolloutButton(rollout),
+    }),
+    summary(rollout),
+    listCard(route, page, {
+      columns, key: ({ correlationId }) => correlationId, noun: "cluster",
+      whenEmpty: empty("rollout", "No commands are left", "Their clusters were deleted, or they are past the retention time."),
+    }),
+  ],
+};

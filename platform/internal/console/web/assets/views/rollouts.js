@@ -1,0 +1,32 @@
+import { list } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { number } from "../lib/format.js";
+import { href, path } from "../lib/route.js";
+import { ago, heading, none } from "../ui/parts.js";
+import { progressBar, rolloutStatus } from "../ui/progress.js";
+import { empty, shellCommand } from "../ui/states.js";
+import { listCard } from "../ui/table.js";
+
+const columns = [
+  ["Change", ({ id, summary, type }) => [h("a.name", { href: href(path`/rollouts/${id}`) }, summary || type), summary && h("div.muted", type)]],
+  ["Status", rolloutStatus, "tight"],
+  ["Clusters", ({ selector }) => (selector ? h("span.chip", selector) : "All")],
+  ["Progress", ({ progress }) => h("div.meter", h("span", `${number(progress.succeeded)} of ${number(progress.total)} succeeded`), progressBar(progress))],
+  ["By", ({ actor }) => actor ?? none()],
+  ["Started", ({ createdAt }) => ago(createdAt), "tight end"],
+];
+
+export default {
+  path: "/rollouts",
+  section: "rollouts",
+  title: () => "Rollouts",
+  load: ({ query }) => list("/rollouts", query.page),
+  render: (route, page) => [
+    heading({ title: "Rollouts", text: "Each is one change to many clusters. A cluster that is offline gets it when it returns." }),
+    listCard(route, page, {
+      columns, key: ({ id }) => id, noun: "rollout",
+      whenEmpty: empty("rollout", "No rollouts yet", "Send a change to every cluster with a label, and follow it here:",
+        shellCommand("appbahnctl apply -f app.yaml -l env=prod")),
+    }),
+  ],
+};
