@@ -1,0 +1,79 @@
+package harness
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/appbahn/tunnel/e2e/harness/checkout"
+	"github.com/appbahn/tunnel/protocol/token"
+)
+
+const keySecretName = "appbahn-operator-key"
+
+// Cluster is a slice of an API server that a platform sees as a cluster of its own.
+type Cluster struct {
+	Name string
+	Kube *Kube
+	// OperatorNamespace holds the key Secret and the Lease.
+	OperatorNamespace string
+	// Namespace exists. The operator may touch only it, and namespaces whose
+	// names add a hyphen and more to it.
+	Namespace string
+
+	t testing.TB
+}
+
+// NewCluster creates the two namespaces. Any test may use any name.
+func (k *Kube) NewCluster(t testing.TB, name string) *Cluster {
+	t.Helper()
+	return &Cluster{
+		Name: name, Kube: k, t: t,
+		OperatorNamespace: k.CreateNamespace(t, "operator"), Namespace: k.CreateNamespace(t, "apps"),
+	}
+}
+
+// OperatorEnv returns the settings of this cluster's operator, with no webhook.
+func (c *Cluster) OperatorEnv(platformURL string, overrides ...Env) Env {
+	return merge(Env{
+		"KUBECONFIG":                      c.Kube.operatorKubeconfig,
+		"OPERATOR_TUNNEL_PLATFORMBASEURL": platformURL,
+		"OPERATOR_TUNNEL_CLUSTERNAME":     c.Name,
+		"OPERATOR_NAMESPACE":              c.OperatorNamespace,
+		"OPERATOR_ALLOWED_NAMESPACES":     c.Namespace + "," + c.Namespace + "-*",
+	}, overrides...)
+}
+
+// StartOperator returns without waiting for anything. A second call gives the
+// cluster a second pod.
+func (c *Cluster) StartOperator(platformURL string, overrides ...Env) *Program {
+	c.t.Helper()
+	return StartProgram(c.t, "the operator of "+c.Name, c.OperatorEnv(platformURL, overrides...), Binary(c.t, checkout.Operator))
+}
+
+// AutoApproval holds the settings that make a platform read this cluster's key Secret.
+func (c *Cluster) AutoApproval() Env {
+	return Env{"KUBECONFIG": c.Kube.Kubeconfig, "PLATFORM_OPERATOR_NAMESPACE": c.OperatorNamespace}
+}
+
+// KeySecret waits until an operator has stored its key.
+func (c *Cluster) KeySecret() *corev1.Secret {
+	c.t.Helper()
+	secret := &corev1.Secret{}
+	Eventually(c.t, func(collect *assert.CollectT) {
+		key := client.ObjectKey{Namespace: c.OperatorNamespace, Name: keySecretName}
+		assert.NoError(collect, c.Kube.Client.Get(c.t.Context(), key, secret))
+	}, "the operator stores its key")
+	return secret
+}
+
+// Fingerprint returns that of the public key in [Cluster.KeySecret].
+func (c *Cluster) Fingerprint() string {
+	c.t.Helper()
+	key, err := token.ParsePublicKey(c.KeySecret().Data["public-key"])
+	require.NoError(c.t, err)
+	return token.Fingerprint(key)
+}
