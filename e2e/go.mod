@@ -26,6 +26,8 @@ require (
 	sigs.k8s.io/controller-runtime v0.25.3
 )
 
+require golang.org/x/crypto/x509roots/fallback v0.0.0-20261030153154-30a33513ff6d // indirect
+
 require (
 	github.com/antithesishq/antithesis-sdk-go v0.9.0-default-no-op // indirect
 	github.com/appbahn/tunnel/operator v0.0.0
