@@ -1,0 +1,15 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: appbahn-system
+labels:
+  - pairs:
+      app.kubernetes.io/part-of: appbahn
+    includeTemplates: true
+resources:
+  - rbac.yaml
+  - deployment.yaml
+  - service.yaml
+  - ../../crd
+  - ../../webhook
+patches:
+  - path: allowed-kinds.yaml

@@ -1,0 +1,10 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: appbahn-system
+labels:
+  - pairs:
+      app.kubernetes.io/part-of: appbahn
+    includeTemplates: true
+resources:
+  - statefulset.yaml
+  - service.yaml

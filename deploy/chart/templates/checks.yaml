@@ -1,0 +1,20 @@
+{{- /* What the schema cannot say in words that name the remedy. */}}
+{{- $platform := .Values.platform }}
+{{- $operator := .Values.operator }}
+{{- if not (or $platform.enabled $operator.enabled) }}
+{{- fail "nothing to install: set platform.enabled or operator.enabled" }}
+{{- end }}
+{{- if $operator.enabled }}
+{{- if and (not $platform.enabled) (not $operator.platformURL) }}
+{{- fail "set operator.platformURL: this release has no platform of its own" }}
+{{- end }}
+{{- if not $operator.clusterName }}
+{{- fail "set operator.clusterName: the platform knows this cluster by that name" }}
+{{- end }}
+{{- if and $operator.ca (not (contains "BEGIN CERTIFICATE" $operator.ca)) }}
+{{- fail "operator.ca must hold the PEM itself, not a path: use --set-file operator.ca=ca.crt" }}
+{{- end }}
+{{- if and $platform.enabled $platform.tls.secretName (not $operator.platformURL) }}
+{{- fail "with platform.tls.secretName, set operator.platformURL to an https:// name on that certificate" }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,90 @@
+# The defaults install both halves and PostgreSQL in one cluster.
+# values-platform.yaml and values-operator.yaml install one half alone.
+
+# For the platform's, the operator's and PostgreSQL's images: [{name: my-registry}]
+imagePullSecrets: []
+
+platform:
+  enabled: true
+  image:
+    repository: appbahn/platform
+    # The chart's appVersion when empty.
+    tag: ""
+  # With more than one, a disruption budget is added.
+  replicas: 1
+  # How an operator of the same release is approved.
+  #   secret:     the platform reads the key Secret, private half included.
+  #   public-key: only the public half is mounted. Approval can take two minutes.
+  #   none:       by an admin, like any other cluster.
+  autoApproval: secret
+  service:
+    type: ClusterIP
+    annotations: {}
+  tls:
+    # A kubernetes.io/tls Secret, for the platform to serve HTTPS itself.
+    secretName: ""
+  ingress:
+    # An Ingress is made when this is set.
+    host: ""
+    className: ""
+    tlsSecretName: ""
+    # /api/tunnel keeps the admin API and the console inside the cluster.
+    path: /
+    annotations: {}
+  # More settings: [{name: PLATFORM_RETENTION, value: 72h}]
+  env: []
+  resources:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+    limits:
+      memory: 1Gi
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+# Without it, put your database's URL in the Secret appbahn-database, under `url`.
+postgres:
+  enabled: true
+  image: postgres:17
+  # Neither can be changed after the install.
+  storage: 8Gi
+  storageClassName: ""
+  resources:
+    requests:
+      cpu: 100m
+      memory: 256Mi
+    limits:
+      memory: 1Gi
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+operator:
+  enabled: true
+  image:
+    repository: appbahn/operator
+    tag: ""
+  # One leads. Another takes over the stream and the webhook if it is lost.
+  replicas: 2
+  # The in-cluster Service when empty: http://appbahn-platform.<namespace>.svc:8080
+  platformURL: ""
+  clusterName: local
+  # Approves a new cluster. Or make the Secret appbahn-operator-join, key `token`.
+  joinToken: ""
+  # The PEM of a private CA that signed the platform's certificate.
+  ca: ""
+  # Kinds that the platform may touch besides App, Namespace, ConfigMap and
+  # Secret: [{kind: CronJob, group: batch, resource: cronjobs}]
+  extraKinds: []
+  # More settings: [{name: HTTPS_PROXY, value: "http://proxy.example:3128"}]
+  env: []
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+    limits:
+      memory: 1Gi
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []

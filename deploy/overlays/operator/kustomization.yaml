@@ -1,0 +1,9 @@
+# The operator alone, for a cluster that dials a platform elsewhere. Edit
+# settings.yaml first.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base/namespace
+  - ../../base/operator
+patches:
+  - path: settings.yaml

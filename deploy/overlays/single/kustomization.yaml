@@ -1,0 +1,24 @@
+# The platform, its database and an operator that approves itself.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base/namespace
+  - ../../base/platform
+  - ../../base/postgres
+  - ../../base/operator
+  - auto-approval.yaml
+patches:
+  - target:
+      kind: Job
+      name: appbahn-init-secrets
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --database-host=appbahn-postgres
+  - target:
+      kind: Deployment
+      name: appbahn-platform
+    patch: |
+      - op: replace
+        path: /spec/template/spec/automountServiceAccountToken
+        value: true
