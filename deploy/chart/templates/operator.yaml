@@ -49,7 +49,7 @@ apiVersion: v1
 kind: Secret
 {{ include "appbahn.metadata" (list $ "appbahn-operator-join") }}
 data:
-  token: {{ trim . | b64enc | quote }}
+  token: {{ trimPrefix "\ufeff" . | trim | b64enc | quote }}
 ---
 {{- end }}
 {{- with $values.ca }}

@@ -1,0 +1,89 @@
+package deploy
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/appbahn/tunnel/e2e/harness"
+)
+
+const (
+	operatorDeployment = "Deployment/appbahn-operator"
+	platformDeployment = "Deployment/appbahn-platform"
+	initJob            = "Job/appbahn-init-secrets"
+
+	caPEM = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n"
+)
+
+func TestBadValuesAreRefusedWithTheCause(t *testing.T) {
+	t.Parallel()
+	for set, cause := range map[string]string{
+		"operator.platformUrl=https://a.example":        "platformUrl",
+		"operator.platformURL=a.example":                "platformURL",
+		"operator.clusterName=Prod_1":                   "clusterName",
+		"operator.clusterName=":                         "set operator.clusterName",
+		"operator.ca=ca.crt":                            "--set-file",
+		"operator.extraKinds[0].kind=CronJob":           "resource",
+		"platform.replicas=three":                       "replicas",
+		"platform.autoApproval=yes":                     "autoApproval",
+		"platform.enabled=false":                        "set operator.platformURL",
+		"platform.tls.secretName=tls":                   "https://",
+		"platform.enabled=false,operator.enabled=false": "nothing to install",
+	} {
+		result := helmTemplate(t, "--set="+set)
+		require.NotZero(t, result.ExitCode, set)
+		require.Contains(t, result.Stderr, cause, set)
+	}
+}
+
+func TestTheChartFollowsItsNamespace(t *testing.T) {
+	t.Parallel()
+	manifests := helmTemplate(t, "--namespace=tunnel").OK()
+	require.NotContains(t, manifests, namespace)
+	require.Equal(t, "http://appbahn-platform.tunnel.svc:8080",
+		parse(t, manifests).env(t, operatorDeployment)["OPERATOR_TUNNEL_PLATFORMBASEURL"])
+}
+
+func TestAUsersSettingReplacesTheCharts(t *testing.T) {
+	t.Parallel()
+	chart := parse(t, helmTemplate(t,
+		`--set-json=platform.env=[{"name":"PLATFORM_LOG_FORMAT","value":"text"},{"name":"PLATFORM_RETENTION","value":"72h"}]`).OK())
+	require.Subset(t, chart.env(t, platformDeployment),
+		harness.Env{"PLATFORM_LOG_FORMAT": "text", "PLATFORM_RETENTION": "72h", "PLATFORM_METRICS_LISTEN": ":9090"})
+}
+
+func TestAJoinTokenAndACAReachTheOperator(t *testing.T) {
+	t.Parallel()
+	savedOnWindows := strings.ReplaceAll(caPEM, "\n", "\r\n")
+	chart := parse(t, helmTemplate(t,
+		"--set-file=operator.joinToken="+harness.WriteFile(t, "token", "\ufeffjoin: #1\r\n"),
+		"--set-file=operator.ca="+harness.WriteFile(t, "ca.crt", "\ufeff"+savedOnWindows)).OK())
+
+	require.Equal(t, "join: #1", string(typed[corev1.Secret](t, chart, "Secret/appbahn-operator-join").Data["token"]))
+	require.Equal(t, savedOnWindows, typed[corev1.ConfigMap](t, chart, "ConfigMap/appbahn-platform-ca").Data["ca.crt"])
+	require.Equal(t, chart.pod(t, operatorDeployment).Containers[0].VolumeMounts[0].MountPath+"/ca.crt",
+		chart.env(t, operatorDeployment)["OPERATOR_TUNNEL_CAFILE"])
+}
+
+func TestANewImageGetsANewJob(t *testing.T) {
+	t.Parallel()
+	before, after := parse(t, helmTemplate(t).OK()), parse(t, helmTemplate(t, "--set=platform.image.tag=next").OK())
+	require.Equal(t, "appbahn/platform:next", after.pod(t, initJob).Containers[0].Image)
+	require.NotEqual(t, before[initJob].GetName(), after[initJob].GetName())
+}
+
+func TestTheNotesSayWhatComesNext(t *testing.T) {
+	t.Parallel()
+	next := map[string]string{
+		"single": "appbahnctl clusters list", "public-key-only": `"local" approves itself`,
+		"platform": "create secret generic appbahn-database", "operator": "clusters approve",
+	}
+	for _, setUp := range setUps(t) {
+		args := append([]string{"install", "appbahn", harness.Path(t, "deploy/chart"), "--dry-run=client"}, setUp.helmFlags...)
+		_, notes, _ := strings.Cut(harness.Run(t, nil, "", tool(t, "helm"), args...).OK(), "\nNOTES:")
+		require.Contains(t, notes, next[setUp.name])
+	}
+}
