@@ -32,6 +32,9 @@ func NewClient(baseURL, token string, httpClient *http.Client) (*Client, error) 
 	parsed, err := url.Parse(baseURL)
 	if err != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") || parsed.Host == "" ||
 		parsed.RawQuery != "" || parsed.Fragment != "" {
+		if at := strings.LastIndex(baseURL, "@"); at >= 0 {
+			baseURL = "xxxxx" + baseURL[at:] // What stands before it may be a password.
+		}
 		return nil, fmt.Errorf("the platform's URL must look like https://host[:port][/prefix], not %q", baseURL)
 	}
 	if httpClient == nil {
