@@ -1,0 +1,1188 @@
+openapi: 3.0.3
+info:
+  title: AppBahn admin API
+  version: 0.1.0
+  x-protocol-version: 1
+  description: |
+    What people and their programs call on a platform. A viewer's token may make GET calls only.
+    K is the platform's keepalive interval, 15 s by default. Schemas that the tunnel also carries
+    are in tunnel.yaml.
+servers:
+  - url: /api/admin/v1
+security:
+  - adminToken: []
+tags:
+  - {name: platform, description: The platform itself and its audit trail.}
+  - {name: clusters, description: "Approval, keys and labels."}
+  - {name: commands, description: Each cluster's durable queue.}
+  - {name: rollouts, description: One change to many clusters.}
+  - {name: mirror, description: What clusters report.}
+  - {name: snapshots, description: Configuration that is pushed to a cluster.}
+  - {name: tokens, description: Join tokens and named admin tokens.}
+
+paths:
+  /info:
+    get:
+      operationId: getInfo
+      tags: [platform]
+      summary: Describe the platform and the caller
+      responses:
+        "200":
+          description: The versions, the limits and who the token stands for.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Info"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /fleet:
+    get:
+      operationId: getFleet
+      tags: [platform]
+      summary: Count the clusters
+      responses:
+        "200":
+          description: The counts.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Fleet"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /audit:
+    get:
+      operationId: listAudit
+      tags: [platform]
+      summary: List the audit trail, newest first
+      parameters:
+        - {name: actor, in: query, schema: {type: string}, description: Matches exactly.}
+        - {name: action, in: query, schema: {type: string}, description: Matches exactly.}
+        - {name: clusterName, in: query, schema: {type: string}, description: Matches exactly.}
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/AuditEntryList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters:
+    get:
+      operationId: listClusters
+      tags: [clusters]
+      summary: List clusters by name
+      parameters:
+        - {name: selector, in: query, schema: {type: string}, description: A Kubernetes label selector.}
+        - {name: search, in: query, schema: {type: string}, description: A part of the name.}
+        - {name: status, in: query, schema: {$ref: "tunnel.yaml#/components/schemas/ClusterStatus"}, description: Only clusters in this status.}
+        - {name: connection, in: query, schema: {$ref: "#/components/schemas/Connection"}, description: Only clusters connected in this way.}
+        - {name: hasPendingKeys, in: query, schema: {type: boolean}, description: "Only names for which a key waits, approved ones included."}
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ClusterList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    get:
+      operationId: getCluster
+      tags: [clusters]
+      summary: Get a cluster
+      responses:
+        "200":
+          description: The cluster as it now is.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Cluster"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+    delete:
+      operationId: deleteCluster
+      tags: [clusters]
+      summary: Forget a cluster, with its commands, mirror and snapshots
+      description: Its stream ends within 2 s. Nothing is deleted in the cluster itself.
+      responses:
+        "204":
+          description: It is forgotten.
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/approve:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    post:
+      operationId: approveCluster
+      tags: [clusters]
+      summary: Make an offered key the cluster's only one
+      description: Labels and the queue carry over from an earlier key. It lifts a revocation and clears the pinned clusterUid.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/KeyRequest"}
+      responses:
+        "200":
+          description: The cluster as it now is.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Cluster"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "409": {$ref: "tunnel.yaml#/components/responses/Conflict"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/reject:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    post:
+      operationId: rejectKey
+      tags: [clusters]
+      summary: Take a pending key off the list
+      description: It stays off while its operator goes on offering it, and can still be approved.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/KeyRequest"}
+      responses:
+        "200":
+          description: The cluster as it now is.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Cluster"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "409": {$ref: "tunnel.yaml#/components/responses/Conflict"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/revoke:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    post:
+      operationId: revokeCluster
+      tags: [clusters]
+      summary: Refuse the cluster's key until an approval
+      description: Its stream ends within 2 s.
+      responses:
+        "200":
+          description: The cluster as it now is.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Cluster"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/labels:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    patch:
+      operationId: labelCluster
+      tags: [clusters]
+      summary: Set and remove labels in one step
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/LabelsRequest"}
+      responses:
+        "200":
+          description: The cluster as it now is.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Cluster"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/commands:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    post:
+      operationId: enqueueCommand
+      tags: [commands]
+      summary: Store a command for delivery
+      description: After a 503 or a broken connection it may have been stored, so retry with the same Idempotency-Key.
+      parameters:
+        - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/CommandRequest"}
+      responses:
+        "200":
+          description: The command is final, and the call asked to wait.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Command"}
+        "202":
+          description: The command is on disk.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Command"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "409": {$ref: "tunnel.yaml#/components/responses/Conflict"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "429": {$ref: "tunnel.yaml#/components/responses/TooMany"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+    get:
+      operationId: listCommands
+      tags: [commands]
+      summary: List a cluster's queue and its history
+      parameters:
+        - {name: state, in: query, schema: {$ref: "#/components/schemas/CommandState"}, description: Only commands in this state.}
+        - {name: unfinished, in: query, schema: {type: boolean}, description: Only Queued and Delivered.}
+        - {name: order, in: query, schema: {type: string, enum: [asc, desc], default: asc}, description: By sequence.}
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/CommandList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /commands/{correlationId}:
+    parameters:
+      - $ref: "#/components/parameters/command"
+    get:
+      operationId: getCommand
+      tags: [commands]
+      summary: Get a command
+      parameters:
+        - $ref: "#/components/parameters/wait"
+      responses:
+        "200":
+          description: The command is final, or the call did not ask to wait.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Command"}
+        "202":
+          description: The wait ended before the command was final.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Command"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /commands/{correlationId}/cancel:
+    parameters:
+      - $ref: "#/components/parameters/command"
+    post:
+      operationId: cancelCommand
+      tags: [commands]
+      summary: Stop delivering a command
+      description: One that was sent may still run, and its ack then sets the state.
+      responses:
+        "200":
+          description: The command, unchanged if it was already final.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Command"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /rollouts:
+    post:
+      operationId: createRollout
+      tags: [rollouts]
+      summary: Store a command for every approved cluster that matches, or for none
+      description: A selector that matches nothing is an error.
+      parameters:
+        - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/idempotencyKey"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RolloutRequest"}
+      responses:
+        "200":
+          description: The rollout is done, and the call asked to wait.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rollout"}
+        "202":
+          description: Every command is on disk.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rollout"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "409": {$ref: "tunnel.yaml#/components/responses/Conflict"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "429": {$ref: "tunnel.yaml#/components/responses/TooMany"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+    get:
+      operationId: listRollouts
+      tags: [rollouts]
+      summary: List rollouts, newest first
+      parameters:
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/RolloutList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /rollouts/{id}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    get:
+      operationId: getRollout
+      tags: [rollouts]
+      summary: Get a rollout and its progress
+      parameters:
+        - $ref: "#/components/parameters/wait"
+      responses:
+        "200":
+          description: The rollout is done, or the call did not ask to wait.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rollout"}
+        "202":
+          description: The wait ended before the rollout was done.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rollout"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /rollouts/{id}/commands:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    get:
+      operationId: listRolloutCommands
+      tags: [rollouts]
+      summary: List a rollout's commands by cluster name
+      parameters:
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/RolloutCommandList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /rollouts/{id}/cancel:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    post:
+      operationId: cancelRollout
+      tags: [rollouts]
+      summary: Cancel the commands that are not final
+      description: It undoes nothing.
+      responses:
+        "200":
+          description: The rollout as it now is.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Rollout"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/resources:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    get:
+      operationId: listResources
+      tags: [mirror]
+      summary: List the mirror by kind, namespace and name
+      parameters:
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/objectName"
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ResourceList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/events:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    get:
+      operationId: listEvents
+      tags: [mirror]
+      summary: List status events, last seen first
+      parameters:
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/objectName"
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/EventList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/admissions:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    get:
+      operationId: listAdmissions
+      tags: [mirror]
+      summary: List the webhook's decisions, newest first
+      parameters:
+        - $ref: "#/components/parameters/kind"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/objectName"
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/AdmissionList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/admin-config:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    get:
+      operationId: getAdminConfig
+      tags: [snapshots]
+      summary: Get the admin config
+      responses:
+        "200":
+          description: The stored snapshot, or an empty one with revision 0.
+          content:
+            application/json:
+              schema: {$ref: "tunnel.yaml#/components/schemas/AdminConfigSnapshot"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+    put:
+      operationId: putAdminConfig
+      tags: [snapshots]
+      summary: Replace the admin config
+      description: It reaches the cluster before any command that is accepted later.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "tunnel.yaml#/components/schemas/AdminConfig"}
+      responses:
+        "200":
+          description: The stored snapshot.
+          content:
+            application/json:
+              schema: {$ref: "tunnel.yaml#/components/schemas/AdminConfigSnapshot"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/quota-rbac:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    get:
+      operationId: getQuotaRBAC
+      tags: [snapshots]
+      summary: Get the policy
+      responses:
+        "200":
+          description: The stored snapshot, or an empty one with revision 0.
+          content:
+            application/json:
+              schema: {$ref: "tunnel.yaml#/components/schemas/QuotaRBACSnapshot"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+    put:
+      operationId: putQuotaRBAC
+      tags: [snapshots]
+      summary: Replace the policy
+      description: It reaches the cluster before any command that is accepted later.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "tunnel.yaml#/components/schemas/QuotaRBAC"}
+      responses:
+        "200":
+          description: The stored snapshot.
+          content:
+            application/json:
+              schema: {$ref: "tunnel.yaml#/components/schemas/QuotaRBACSnapshot"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /clusters/{name}/usage:
+    parameters:
+      - $ref: "#/components/parameters/cluster"
+    get:
+      operationId: getUsage
+      tags: [snapshots]
+      summary: Set each environment's limits against its use
+      responses:
+        "200":
+          description: Every environment of the stored policy, in one page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/UsageList"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /join-tokens:
+    post:
+      operationId: createJoinToken
+      tags: [tokens]
+      summary: Make a token that approves and labels new clusters
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/JoinTokenRequest"}
+      responses:
+        "201":
+          description: The token, with the only copy of its secret.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/JoinToken"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+    get:
+      operationId: listJoinTokens
+      tags: [tokens]
+      summary: List join tokens, newest first
+      parameters:
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/JoinTokenList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /join-tokens/{id}/revoke:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    post:
+      operationId: revokeJoinToken
+      tags: [tokens]
+      summary: Stop further joins
+      description: Clusters that have joined stay approved.
+      responses:
+        "200":
+          description: The revoked token.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/JoinToken"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /admin-tokens:
+    post:
+      operationId: createAdminToken
+      tags: [tokens]
+      summary: Make a named admin token
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/TokenRequest"}
+      responses:
+        "201":
+          description: The token, with the only copy of its secret.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Token"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "408": {$ref: "tunnel.yaml#/components/responses/RequestTimeout"}
+        "409": {$ref: "tunnel.yaml#/components/responses/Conflict"}
+        "413": {$ref: "tunnel.yaml#/components/responses/TooLarge"}
+        "415": {$ref: "tunnel.yaml#/components/responses/Encoding"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+    get:
+      operationId: listAdminTokens
+      tags: [tokens]
+      summary: List named admin tokens by name
+      parameters:
+        - $ref: "#/components/parameters/pageSize"
+        - $ref: "#/components/parameters/pageToken"
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/TokenList"}
+        "400": {$ref: "tunnel.yaml#/components/responses/Invalid"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+  /admin-tokens/{name}/revoke:
+    parameters:
+      - $ref: "#/components/parameters/tokenName"
+    post:
+      operationId: revokeAdminToken
+      tags: [tokens]
+      summary: Revoke a named admin token, on every replica at once
+      responses:
+        "200":
+          description: The revoked token.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Token"}
+        "401": {$ref: "tunnel.yaml#/components/responses/Unauthenticated"}
+        "403": {$ref: "tunnel.yaml#/components/responses/Forbidden"}
+        "404": {$ref: "tunnel.yaml#/components/responses/NotFound"}
+        "5XX": {$ref: "tunnel.yaml#/components/responses/Failure"}
+
+components:
+  securitySchemes:
+    adminToken:
+      type: http
+      scheme: bearer
+      description: The platform's own admin token, or a named one.
+
+  parameters:
+    cluster: {name: name, in: path, required: true, schema: {type: string}, description: The cluster's name.}
+    command: {name: correlationId, in: path, required: true, schema: {type: string}, description: The command's id.}
+    id: {name: id, in: path, required: true, schema: {type: string}, description: From the reply to the creation.}
+    tokenName: {name: name, in: path, required: true, schema: {type: string}, description: The token's name.}
+    pageSize: {name: pageSize, in: query, schema: {type: integer, default: 100}, description: "A page holds 1,000 items at most."}
+    pageToken: {name: pageToken, in: query, schema: {type: string}, description: The previous page's nextPageToken.}
+    kind: {name: kind, in: query, schema: {type: string}, description: "The object's kind, in any letter case."}
+    namespace: {name: namespace, in: query, schema: {type: string}, description: The object's namespace.}
+    objectName: {name: name, in: query, schema: {type: string}, description: The object's name.}
+    wait:
+      name: wait
+      in: query
+      schema: {type: string, example: 10s}
+      description: Hold the call until the result is final or this time is up. More than 5m is cut to that.
+    idempotencyKey:
+      name: Idempotency-Key
+      in: header
+      schema: {type: string}
+      description: A repeat returns the first call's result for as long as that is retained. With another body it gets 409.
+
+  schemas:
+    Info:
+      description: The platform, and the caller as it sees them.
+      type: object
+      required: [version, protocolVersions, keepaliveSeconds, maxBodyBytes, maxCommandObjects, principal, serverTime]
+      properties:
+        version: {type: string, description: The platform's release.}
+        protocolVersions: {$ref: "#/components/schemas/VersionRange"}
+        keepaliveSeconds: {type: integer, description: "K, rounded up."}
+        maxBodyBytes: {type: integer, format: int64, description: The limit on a request's body.}
+        maxCommandObjects: {type: integer, description: The limit on the objects of one command.}
+        principal: {$ref: "#/components/schemas/Principal"}
+        serverTime: {type: string, format: date-time, description: The platform's clock.}
+
+    VersionRange:
+      description: The protocol versions that one end speaks.
+      type: object
+      required: [min, max]
+      properties:
+        min: {type: integer, description: The oldest.}
+        max: {type: integer, description: The newest.}
+
+    Principal:
+      description: Who makes a call.
+      type: object
+      required: [name, role]
+      properties:
+        name: {type: string, description: The actor in the audit trail.}
+        role: {$ref: "#/components/schemas/Role"}
+
+    Role:
+      description: A viewer may make GET calls only.
+      type: string
+      enum: [viewer, admin]
+
+    Fleet:
+      description: The clusters counted by status, and the approved ones again by connection.
+      type: object
+      required: [total, approved, pending, revoked, streaming, polling, offline, pendingKeys, queueDepth]
+      properties:
+        total: {type: integer, format: int64, description: All clusters.}
+        approved: {type: integer, format: int64, description: Clusters with an approved key.}
+        pending: {type: integer, format: int64, description: Names that have never been approved.}
+        revoked: {type: integer, format: int64, description: Revoked names.}
+        streaming: {type: integer, format: int64, description: Online with a stream.}
+        polling: {type: integer, format: int64, description: Online by polling.}
+        offline: {type: integer, format: int64, description: Approved and not online.}
+        pendingKeys: {type: integer, format: int64, description: Keys that wait for an admin.}
+        queueDepth: {type: integer, format: int64, description: The unfinished commands of all clusters.}
+        oldestUnfinishedAt: {type: string, format: date-time, description: When the oldest of those was accepted.}
+
+    AuditEntry:
+      description: An admin's action or a change of a key. It outlives its cluster.
+      type: object
+      required: [id, time, actor, action]
+      properties:
+        id: {type: integer, format: int64, description: Grows with time.}
+        time: {type: string, format: date-time, description: When it happened.}
+        actor: {type: string, description: "A principal's name, or system:local-key, system:rule, join-token:<id> or operator:<cluster>."}
+        action: {type: string, description: "A noun and a verb, such as cluster.approve."}
+        clusterName: {type: string, description: The cluster that was acted on.}
+        target: {type: string, description: "The fingerprint, id or name that was acted on."}
+        detail: {type: string, description: For people.}
+
+    Connection:
+      description: How a cluster is connected now. A polling cluster is online too.
+      type: string
+      enum: [streaming, polling, offline]
+
+    Approver:
+      description: What approved the key. Only one that local-key let in can be replaced without an admin.
+      type: string
+      enum: [admin, local-key, join-token, rule]
+
+    Cluster:
+      description: What the platform knows about one cluster.
+      type: object
+      required: [name, status, online, connection, pendingKeys, labels, queueDepth, adminConfig, quotaRbac, createdAt]
+      properties:
+        name: {type: string, description: A DNS label.}
+        status: {$ref: "tunnel.yaml#/components/schemas/ClusterStatus"}
+        online: {type: boolean, description: There is a session whose heartbeat is under 3K old.}
+        connection: {$ref: "#/components/schemas/Connection"}
+        pollCause: {type: string, description: Why the operator does not stream.}
+        lastHeartbeatAt: {type: string, format: date-time, description: Refreshed at least every K while there is a session.}
+        connectedAt: {type: string, format: date-time, description: When the last session began.}
+        disconnectReason: {type: string, description: "Why the last session ended, if on purpose."}
+        publicKeyFingerprint: {type: string, description: That of the approved or revoked key.}
+        nextKeyFingerprint: {type: string, description: Set from a rotation's ack until that key's first use.}
+        approvedBy: {$ref: "#/components/schemas/Approver"}
+        pendingKeys: {type: array, items: {$ref: "#/components/schemas/PendingKey"}, description: Keys that wait for an admin.}
+        clusterUid: {type: string, description: The pinned identity of the Kubernetes cluster.}
+        copiedKey: {$ref: "#/components/schemas/CopiedKey"}
+        labels: {type: object, additionalProperties: {type: string}, description: What selectors match.}
+        operatorVersion: {type: string, description: From the last stream.}
+        operatorInstanceId: {type: string, description: The instance that opened the last stream.}
+        protocolVersion: {type: integer, description: The one that the last stream used.}
+        commandTypes: {type: array, items: {type: string}, description: What the operator says it can run.}
+        features: {type: array, items: {type: string}, description: What the operator announced.}
+        clockSkewMs: {type: integer, format: int64, description: How far the operator's clock is ahead.}
+        queueDepth: {type: integer, format: int64, description: The unfinished commands.}
+        adminConfig: {$ref: "#/components/schemas/Revisions"}
+        quotaRbac: {$ref: "#/components/schemas/Revisions"}
+        lastFullSyncAt: {type: string, format: date-time, description: When the mirror last took in the whole state.}
+        createdAt: {type: string, format: date-time, description: The first registration.}
+
+    PendingKey:
+      description: A key that waits. Anyone can offer one, so compare its fingerprint with the operator's log.
+      type: object
+      required: [fingerprint, firstSeenAt, lastSeenAt]
+      properties:
+        fingerprint: {type: string, description: The lower-case hex SHA-256 of the PKIX DER.}
+        firstSeenAt: {type: string, format: date-time, description: Its first registration.}
+        lastSeenAt: {type: string, format: date-time, description: It is dropped after a day unseen.}
+
+    CopiedKey:
+      description: Another Kubernetes cluster that was refused while it used this one's key.
+      type: object
+      required: [clusterUid, seenAt]
+      properties:
+        clusterUid: {type: string, description: The identity that it gave.}
+        seenAt: {type: string, format: date-time, description: When it was refused.}
+
+    Revisions:
+      description: A stored snapshot against the one that the cluster obeys.
+      type: object
+      required: [stored, inForce]
+      properties:
+        stored: {type: integer, format: int64, description: 0 for none.}
+        inForce: {type: integer, format: int64, description: As the operator last reported it.}
+
+    KeyRequest:
+      description: Names a key that the cluster has offered.
+      type: object
+      required: [fingerprint]
+      properties:
+        fingerprint: {type: string, description: In full.}
+
+    LabelsRequest:
+      description: Changes some labels and leaves the others.
+      type: object
+      properties:
+        set: {type: object, additionalProperties: {type: string}, description: Keys and values follow the rules of Kubernetes labels.}
+        remove: {type: array, items: {type: string}, description: Keys; an absent one is no error.}
+
+    CommandState:
+      description: How far a command has come. An ack still turns Expired or Cancelled into Succeeded or Failed.
+      type: string
+      enum: [Queued, Delivered, Succeeded, Failed, Expired, Cancelled]
+
+    CommandRequest:
+      description: A command to store and deliver.
+      type: object
+      required: [type]
+      properties: &commandRequest
+        type: {type: string, description: "One of CommandPayloads in tunnel.yaml, or of the form acme.example/rotate."}
+        payload: {description: "An object, and an empty one when absent."}
+        ttlSeconds: {type: integer, format: int64, description: Stops delivery after that time. Without it a command waits for ever.}
+
+    Command:
+      description: A stored command.
+      type: object
+      required: [correlationId, clusterName, type, sequence, state, createdAt]
+      properties: &command
+        correlationId: {type: string, description: Its id.}
+        clusterName: {type: string, description: Where it goes.}
+        type: {type: string, description: As in the request.}
+        sequence: {type: integer, format: int64, description: Its place in the cluster's queue.}
+        state: {$ref: "#/components/schemas/CommandState"}
+        summary: {type: string, description: "Names the objects, as in App shop/web and 2 more."}
+        payload: {description: "Only from GET of one unfinished apply, diff or delete, and without the data of Secrets."}
+        response: {$ref: "tunnel.yaml#/components/schemas/Response"}
+        mayStillRun: {type: boolean, description: It expired or was cancelled after it may have been sent.}
+        actor: {type: string, description: Who sent it; absent for the platform's own.}
+        rolloutId: {type: string, description: The rollout that it is part of.}
+        createdAt: {type: string, format: date-time, description: When it was accepted.}
+        expiresAt: {type: string, format: date-time, description: From its TTL.}
+        finishedAt: {type: string, format: date-time, description: When it became final.}
+
+    RolloutRequest:
+      description: A command, and the clusters to store it for.
+      type: object
+      required: [type]
+      properties:
+        <<: *commandRequest
+        selector: {type: string, description: A Kubernetes label selector. Required unless all is set.}
+        all: {type: boolean, description: Every approved cluster.}
+
+    Rollout:
+      description: One change to many clusters, which are fixed when it is stored.
+      type: object
+      required: [id, selector, type, createdAt, progress, done]
+      properties:
+        id: {type: string, description: Its id.}
+        selector: {type: string, description: Empty for all clusters.}
+        type: {type: string, description: The command's type.}
+        summary: {type: string, description: Names the objects.}
+        actor: {type: string, description: Who sent it.}
+        createdAt: {type: string, format: date-time, description: When it was accepted.}
+        progress: {$ref: "#/components/schemas/Progress"}
+        done: {type: boolean, description: No command is waiting or running.}
+
+    Progress:
+      description: A rollout's clusters. The other counts add up to total.
+      type: object
+      required: [total, waiting, running, succeeded, failed, expired, cancelled, removed]
+      properties:
+        total: {type: integer, description: The clusters that matched.}
+        waiting: {type: integer, description: "Unfinished, and the cluster is offline."}
+        running: {type: integer, description: "Unfinished, and the cluster is online."}
+        succeeded: {type: integer, description: Acked Ok.}
+        failed: {type: integer, description: Acked otherwise.}
+        expired: {type: integer, description: Past their TTL.}
+        cancelled: {type: integer, description: "Cancelled, alone or with the rollout."}
+        removed: {type: integer, description: The cluster has been deleted since.}
+
+    RolloutCommand:
+      description: One cluster's part of a rollout.
+      type: object
+      required: [correlationId, clusterName, type, sequence, state, createdAt, clusterOnline]
+      properties:
+        <<: *command
+        clusterOnline: {type: boolean, description: Whether its cluster is online now.}
+
+    Readiness:
+      description: The kstatus verdict. An object with no status is ready once it exists.
+      type: string
+      enum: [Ready, InProgress, Failed, Terminating, Unknown]
+
+    Resource:
+      description: An object as its cluster last reported it.
+      type: object
+      required: [apiVersion, kind, namespace, name, resource, readiness, observedAt, stale]
+      properties:
+        apiVersion: {type: string, description: As last reported.}
+        kind: {type: string, description: As in its manifest.}
+        namespace: {type: string, description: Empty for a cluster-scoped object.}
+        name: {type: string, description: As in its manifest.}
+        uid: {type: string, description: Its incarnation.}
+        generation: {type: integer, format: int64, description: Its metadata.generation.}
+        resource: {description: "The whole object, but for a Secret's data."}
+        truncated: {type: boolean, description: Only its identity and status came up.}
+        readiness: {$ref: "#/components/schemas/Readiness"}
+        readinessMessage: {type: string, description: "Why, for people."}
+        observedAt: {type: string, format: date-time, description: When the report arrived.}
+        stale: {type: boolean, description: "The cluster is offline, so the object may have changed."}
+        staleSince: {type: string, format: date-time, description: "The cluster's last heartbeat, while it is offline."}
+
+    Event:
+      description: A status event, with its repeats counted.
+      type: object
+      required: [object, severity, reason, message, count, firstSeenAt, lastSeenAt]
+      properties:
+        object: {$ref: "tunnel.yaml#/components/schemas/ObjectRef"}
+        severity: {type: string, description: Normal or Warning.}
+        reason: {type: string, description: A short cause.}
+        message: {type: string, description: For people.}
+        count: {type: integer, format: int64, description: How often it was reported.}
+        firstSeenAt: {type: string, format: date-time, description: The first time.}
+        lastSeenAt: {type: string, format: date-time, description: The latest time.}
+
+    Admission:
+      description: One decision of a cluster's webhook.
+      type: object
+      required: [object, allowed, user, operation, time]
+      properties:
+        object: {$ref: "tunnel.yaml#/components/schemas/ObjectRef"}
+        allowed: {type: boolean, description: The verdict.}
+        user: {type: string, description: As the API server names them.}
+        operation: {type: string, description: Such as CREATE or UPDATE.}
+        reason: {type: string, description: Why it was refused.}
+        time: {type: string, format: date-time, description: When the report arrived.}
+
+    Usage:
+      description: An environment's limits against the Apps in the mirror.
+      type: object
+      required: [namespace, limits, used]
+      properties:
+        namespace: {type: string, description: The environment.}
+        limits: {$ref: "tunnel.yaml#/components/schemas/Limits"}
+        used: {$ref: "#/components/schemas/Amounts"}
+
+    Amounts:
+      description: Sums over a namespace's Apps.
+      type: object
+      required: [resources, replicas, cpuMillicores, memoryMb]
+      properties:
+        resources: {type: integer, format: int64, description: Apps.}
+        replicas: {type: integer, format: int64, description: Replicas.}
+        cpuMillicores: {type: integer, format: int64, description: Counted for each replica.}
+        memoryMb: {type: integer, format: int64, description: "Mebibytes, counted for each replica."}
+
+    JoinTokenRequest:
+      description: A join token to make.
+      type: object
+      properties:
+        ttlSeconds: {type: integer, format: int64, description: A day when absent.}
+        uses: {type: integer, description: How many clusters may join; 1 when absent.}
+        labels: {type: object, additionalProperties: {type: string}, description: Given to each cluster that joins.}
+
+    JoinToken:
+      description: Approves a name that has no approved key, and never replaces one.
+      type: object
+      required: [id, uses, used, labels, createdBy, createdAt, expiresAt]
+      properties:
+        id: {type: string, description: Its public id.}
+        token: {type: string, description: "The secret, in the reply to the creation only."}
+        uses: {type: integer, description: How many clusters may join.}
+        used: {type: integer, description: How many have.}
+        labels: {type: object, additionalProperties: {type: string}, description: Given to each cluster that joins.}
+        createdBy: {type: string, description: The actor.}
+        createdAt: {type: string, format: date-time, description: When it was made.}
+        expiresAt: {type: string, format: date-time, description: When it stops working.}
+        revokedAt: {type: string, format: date-time, description: When it was revoked.}
+
+    TokenRequest:
+      description: A named admin token to make.
+      type: object
+      required: [name, role]
+      properties:
+        name: {type: string, description: "Never used twice, so that the audit trail stays unambiguous."}
+        role: {$ref: "#/components/schemas/Role"}
+        ttlSeconds: {type: integer, format: int64, description: Absent for a token that does not expire.}
+
+    Token:
+      description: A named admin token.
+      type: object
+      required: [name, role, createdBy, createdAt]
+      properties:
+        name: {type: string, description: The actor in the audit trail.}
+        role: {$ref: "#/components/schemas/Role"}
+        token: {type: string, description: "The secret, in the reply to the creation only."}
+        createdBy: {type: string, description: The actor.}
+        createdAt: {type: string, format: date-time, description: When it was made.}
+        expiresAt: {type: string, format: date-time, description: When it stops working.}
+        revokedAt: {type: string, format: date-time, description: When it was revoked.}
+
+    AuditEntryList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/AuditEntry"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    ClusterList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Cluster"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    CommandList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Command"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    RolloutList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Rollout"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    RolloutCommandList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/RolloutCommand"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    ResourceList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Resource"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    EventList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Event"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    AdmissionList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Admission"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    UsageList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Usage"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    JoinTokenList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/JoinToken"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}
+
+    TokenList:
+      description: One page, which may be short and still have a next one.
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Token"}, description: This page's part.}
+        nextPageToken: {type: string, description: Absent on the last page.}

@@ -1,0 +1,748 @@
+openapi: 3.0.3
+info:
+  title: AppBahn tunnel API
+  version: 0.1.0
+  x-protocol-version: 1
+  x-min-protocol-version: 1
+  description: |
+    What an operator calls on its platform: JSON POSTs and one stream of Server-Sent Events, over
+    HTTP/1.1. Either end ignores fields, frames and features that it does not know.
+    K is the platform's keepalive interval, 15 s by default.
+servers:
+  - url: /api/tunnel/v1
+security:
+  - operatorToken: []
+
+paths:
+  /register:
+    post:
+      operationId: register
+      summary: Offer a public key for a cluster name
+      description: Safe to repeat. An operator calls it at every start, and again while it is refused.
+      security: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RegisterRequest"}
+      responses:
+        "200":
+          description: The standing of the key that was sent.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/RegisterResponse"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "408": {$ref: "#/components/responses/RequestTimeout"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Encoding"}
+        "426": {$ref: "#/components/responses/Version"}
+        "429": {$ref: "#/components/responses/TooMany"}
+        "5XX": {$ref: "#/components/responses/Failure"}
+
+  /commands:
+    get:
+      operationId: streamCommands
+      summary: Open the cluster's session and receive its commands
+      description: |
+        The newest stream of a cluster wins, on any replica. Each new session is sent every unfinished
+        command again, in sequence order. The cluster's details are taken from this query.
+      parameters:
+        - {name: clusterName, in: query, required: true, schema: {type: string}, description: Must equal the token's iss.}
+        - {name: operatorInstanceId, in: query, schema: {type: string}, description: The token's sub.}
+        - {name: operatorVersion, in: query, schema: {type: string}, description: Shown to admins.}
+        - {name: protocolVersion, in: query, schema: {type: integer, default: 1}, description: The newest that the operator speaks.}
+        - {name: minProtocolVersion, in: query, schema: {type: integer, default: 1}, description: The oldest that the operator speaks.}
+        - {name: clusterUid, in: query, schema: {type: string}, description: "Pinned at first sight, to tell a copied key."}
+        - {name: commandTypes, in: query, schema: {type: string}, description: "What the operator can run, comma-separated."}
+        - {name: features, in: query, schema: {type: string}, description: "Comma-separated. uplink promises a POST to /events every 2K."}
+        - {name: lastAdminConfigRevision, in: query, schema: {type: integer, format: int64}, description: The revision in force; 0 for none.}
+        - {name: lastQuotaRbacRevision, in: query, schema: {type: integer, format: int64}, description: The revision in force; 0 for none.}
+        - {name: clockSkewMs, in: query, schema: {type: integer, format: int64}, description: How far the operator's clock is ahead.}
+        - name: mode
+          in: query
+          schema: {type: string, enum: [stream, poll]}
+          description: A poll ends after the first commands or snapshots, or after 10 s at most.
+        - {name: pollCause, in: query, schema: {type: string}, description: "Why the operator does not stream, for people."}
+        - {name: sessionId, in: query, schema: {type: string}, description: The polled session to continue. Leave it out after a failed poll.}
+        - {name: after, in: query, schema: {type: integer, format: int64}, description: The last sequence that this session received.}
+      responses:
+        "200": {$ref: "#/components/responses/Stream"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "426": {$ref: "#/components/responses/Version"}
+        "5XX": {$ref: "#/components/responses/Failure"}
+
+  /commands/{correlationId}/ack:
+    post:
+      operationId: ack
+      summary: Finish a command
+      description: The first ack wins, and a repeat succeeds. After a 413, send it again without its payload.
+      parameters:
+        - {name: correlationId, in: path, required: true, schema: {type: string}, description: From the command's frame.}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/AckRequest"}
+      responses:
+        "204":
+          description: The command has a stored ack.
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "408": {$ref: "#/components/responses/RequestTimeout"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Encoding"}
+        "5XX": {$ref: "#/components/responses/Failure"}
+
+  /acks:
+    post:
+      operationId: batchAck
+      summary: Finish several commands
+      description: Only where hello-ack lists the feature batch-ack.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BatchAckRequest"}
+      responses:
+        "200":
+          description: Every ack that the reply does not list is stored.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/BatchAckResponse"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "408": {$ref: "#/components/responses/RequestTimeout"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Encoding"}
+        "5XX": {$ref: "#/components/responses/Failure"}
+
+  /events:
+    post:
+      operationId: postEvents
+      summary: Report what happened in the cluster
+      description: Only the instance that last opened a stream may post. An empty batch is the uplink heartbeat.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/EventsRequest"}
+      responses:
+        "200":
+          description: The accepted events are stored.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/EventsResponse"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "408": {$ref: "#/components/responses/RequestTimeout"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Encoding"}
+        "5XX": {$ref: "#/components/responses/Failure"}
+
+  /goodbye:
+    post:
+      operationId: goodbye
+      summary: Close the stream and go offline at once
+      description: From an older instance, or with an older session, it changes nothing.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/GoodbyeRequest"}
+      responses:
+        "200":
+          description: An empty object.
+          content:
+            application/json:
+              schema: {type: object}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "408": {$ref: "#/components/responses/RequestTimeout"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Encoding"}
+        "5XX": {$ref: "#/components/responses/Failure"}
+
+  /check:
+    post:
+      operationId: checkUpload
+      summary: Test a token, and how large a body the path carries
+      description: Touches no session. The body is counted and thrown away.
+      requestBody:
+        content:
+          "*/*": {}
+      responses:
+        "200":
+          description: What the platform saw.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/CheckResponse"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "408": {$ref: "#/components/responses/RequestTimeout"}
+        "413": {$ref: "#/components/responses/TooLarge"}
+        "415": {$ref: "#/components/responses/Encoding"}
+        "5XX": {$ref: "#/components/responses/Failure"}
+    get:
+      operationId: checkStream
+      summary: Test whether the path buffers or cuts a stream
+      description: Touches no session. Sends a keepalive at once and one each second, then a disconnect.
+      parameters:
+        - {name: seconds, in: query, schema: {type: integer, minimum: 0, maximum: 120}, description: How long the stream lasts.}
+      responses:
+        "200": {$ref: "#/components/responses/Stream"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthenticated"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "5XX": {$ref: "#/components/responses/Failure"}
+
+components:
+  securitySchemes:
+    operatorToken:
+      type: http
+      scheme: bearer
+      bearerFormat: JWT
+      description: |
+        RS256, signed with the cluster's key. The claims are iss (the cluster name), sub (the operator's
+        instance id), jti, iat and exp; aud is appbahn-tunnel or absent. It lives 5 minutes at most, with
+        60 s of skew allowed, and may be used until it expires.
+
+  responses:
+    Stream:
+      description: Server-Sent Events. The Frames schema gives the data of each event name.
+      headers:
+        Cache-Control: {required: true, schema: {type: string, enum: ["no-cache, no-transform"]}}
+        X-Accel-Buffering: {required: true, schema: {type: string, enum: ["no"]}}
+      content:
+        text/event-stream:
+          schema: {type: string}
+    Invalid:
+      description: The input is malformed or past a limit, and nothing was stored.
+      content: &problem
+        application/problem+json:
+          schema: {$ref: "#/components/schemas/Problem"}
+    Unauthenticated:
+      description: The token is missing, malformed, expired or unknown.
+      content: *problem
+    Forbidden:
+      description: The token is good, but its bearer may not do this; the code says why.
+      content: *problem
+    NotFound:
+      description: There is no such thing for this caller.
+      content: *problem
+    RequestTimeout:
+      description: The body did not arrive in time.
+      content: *problem
+    Conflict:
+      description: The call contradicts what is stored; the code says how.
+      content: *problem
+    TooLarge:
+      description: The body is over the limit that the detail names, counted after decompression.
+      content: *problem
+    Encoding:
+      description: The Content-Encoding is other than gzip.
+      content: *problem
+    Version:
+      description: The two ends share no protocol version. The detail names both ranges.
+      content: *problem
+    TooMany:
+      description: A rate or a count is at the limit that the detail names, and nothing was stored.
+      headers:
+        Retry-After: {schema: {type: integer}, description: Seconds to wait.}
+      content: *problem
+    Failure:
+      description: The platform or its database failed. A write may have been stored, so retry in a way that is safe to repeat.
+      content: *problem
+
+  schemas:
+    Problem:
+      description: An error (RFC 9457). A reply with no code comes from a proxy.
+      type: object
+      required: [status, code, detail]
+      properties:
+        status: {type: integer, description: The HTTP status.}
+        code:
+          type: string
+          description: The stable cause. More may be added.
+          enum: [invalid-argument, unauthenticated, cluster-pending, cluster-revoked, cluster-mismatch, forbidden,
+            not-found, command-not-found, no-such-route, method-not-allowed, request-timeout, conflict,
+            key-not-offered, idempotency-conflict, copied-key, stale-instance, body-too-large, unsupported-encoding,
+            unsupported-version, queue-full, rate-limited, too-many-pending, internal, unavailable]
+        detail: {type: string, description: "The cause, for people."}
+        serverTime: {type: string, format: date-time, description: "Comes with the tunnel's 401, because proxies rewrite Date."}
+      example: {status: 401, code: unauthenticated, detail: the token expired, serverTime: "2026-03-01T12:00:00Z"}
+
+    ClusterStatus:
+      description: Only an approved key gets past the token check.
+      type: string
+      enum: [PENDING, APPROVED, REVOKED]
+
+    RegisterRequest:
+      description: A key that is offered for a name.
+      type: object
+      required: [clusterName, publicKey]
+      properties:
+        clusterName: {type: string, description: A DNS label.}
+        publicKey: {type: string, description: "RSA of 2048 to 4096 bits, as PKIX or PKCS#1 PEM."}
+        operatorVersion: {type: string, description: "Not trusted, since a registration is not signed."}
+        operatorInstanceId: {type: string, description: New for each process.}
+        protocolVersion: {type: integer, default: 1, description: The newest that the operator speaks.}
+        minProtocolVersion: {type: integer, default: 1, description: The oldest that the operator speaks.}
+        joinToken: {type: string, description: Approves a name that has no approved key.}
+      example:
+        clusterName: prod
+        publicKey: "-----BEGIN PUBLIC KEY-----\n...\n-----END PUBLIC KEY-----\n"
+        operatorVersion: 0.1.0
+        operatorInstanceId: 7f3c9d1e
+        protocolVersion: 1
+        minProtocolVersion: 1
+        joinToken: a-join-token
+
+    RegisterResponse:
+      description: Describes the key that was sent, which need not be the approved one.
+      type: object
+      required: [clusterName, status, publicKeyFingerprint, protocolVersion, serverTime]
+      properties:
+        clusterName: {type: string, description: As sent.}
+        status: {$ref: "#/components/schemas/ClusterStatus"}
+        publicKeyFingerprint: {type: string, description: The lower-case hex SHA-256 of the PKIX DER.}
+        protocolVersion: {type: integer, description: The one that both ends will use.}
+        serverTime: {type: string, format: date-time, description: The platform's clock.}
+        detail: {type: string, description: "Why the key was not approved, for people."}
+      example:
+        clusterName: prod
+        status: PENDING
+        publicKeyFingerprint: 3b7e1f0c5a9d48e2b6c4f8a07d1e9b35c2a6e0f4d8b1a7c39e5f2d6084c7b1ae
+        protocolVersion: 1
+        serverTime: "2026-03-01T12:00:00Z"
+        detail: the key waits for an admin
+
+    Frames:
+      description: |
+        A table, never sent as such: each property is an event name of the stream, and its schema is that
+        event's data. Any other name is a command type.
+      type: object
+      properties:
+        hello-ack: {$ref: "#/components/schemas/HelloAck"}
+        keepalive: {type: object, description: "Empty, after K of silence."}
+        admin-config-push: {$ref: "#/components/schemas/AdminConfigSnapshot"}
+        quota-rbac-cache-push: {$ref: "#/components/schemas/QuotaRBACSnapshot"}
+        disconnect: {$ref: "#/components/schemas/Disconnect"}
+      additionalProperties: {$ref: "#/components/schemas/Command"}
+
+    HelloAck:
+      description: The first frame of every response, polls included.
+      type: object
+      required: [sessionId, protocolVersion, keepaliveSeconds, features, serverTime]
+      properties:
+        sessionId: {type: string, description: Equals the one that a poll sent only if that session goes on.}
+        protocolVersion: {type: integer, description: The one that both ends use.}
+        keepaliveSeconds: {type: integer, description: "K, rounded up."}
+        features: {type: array, items: {type: string}, description: "What the platform offers: uplink, batch-ack, poll, gzip."}
+        serverTime: {type: string, format: date-time, description: The platform's clock.}
+        eventSequence:
+          type: integer
+          format: int64
+          description: The last batch stored from this instance. One below what was confirmed means that the database was restored.
+        adminConfig: {$ref: "#/components/schemas/AdminConfigSnapshot"}
+        quotaRbac: {$ref: "#/components/schemas/QuotaRBACSnapshot"}
+      example:
+        sessionId: 5d2a8c41
+        protocolVersion: 1
+        keepaliveSeconds: 15
+        features: [uplink, batch-ack, poll, gzip]
+        serverTime: "2026-03-01T12:00:00Z"
+        eventSequence: 12
+        adminConfig: &adminConfig
+          revision: 4821730956214
+          snapshot: {baseDomain: apps.example, ingressClassName: nginx}
+        quotaRbac: &quotaRbac
+          revision: 9007199254740991
+          snapshot:
+            platformAdminGroups: [platform]
+            environments:
+              - namespace: shop
+                allowedUserSubjects: [ci]
+                allowedOidcGroups: [shop-team]
+                limits: {resources: 5, replicas: 10, cpuMillicores: 4000, memoryMb: 8192}
+
+    Disconnect:
+      description: The last frame of a stream that the platform ends on purpose.
+      type: object
+      required: [reason, retryAfterMs]
+      properties:
+        reason: {type: string, enum: [superseded, shutdown, revoked], description: Why the stream ends.}
+        retryAfterMs: {type: integer, format: int64, description: "Differs between streams, to spread their return."}
+      example: {reason: shutdown, retryAfterMs: 1250}
+
+    Command:
+      description: The data of a command's frame. It may arrive more than once.
+      type: object
+      required: [correlationId, sequence, payload]
+      properties:
+        correlationId: {type: string, description: What tells a repeat.}
+        sequence: {type: integer, format: int64, description: "Commit order. A restored database uses numbers again, so order by arrival."}
+        payload: {description: An object; see CommandPayloads.}
+      example: {correlationId: 9b1f64c2, sequence: 42, payload: {note: hello}}
+
+    CommandPayloads:
+      description: |
+        A table, never sent as such: each property is a command type, and its schema is that type's payload.
+        A type of the form acme.example/rotate takes any object, which the platform does not look into.
+      type: object
+      properties:
+        apply-resource: {$ref: "#/components/schemas/ApplyPayload"}
+        diff-resource: {$ref: "#/components/schemas/ApplyPayload"}
+        delete-resource: {$ref: "#/components/schemas/DeletePayload"}
+        full-resync: {type: object, description: Empty.}
+        ping: {type: object, description: Any object.}
+        rotate-key: {type: object, description: Empty. The ack's payload is a NextKey.}
+
+    ApplyPayload:
+      description: What to apply, or to try in a dry run. The ack's payload is an ObjectResults.
+      type: object
+      required: [objects]
+      properties:
+        objects: {type: array, items: {}, description: Kubernetes manifests of any kind.}
+      example:
+        objects:
+          - &manifest {apiVersion: v1, kind: ConfigMap, metadata: {namespace: shop, name: greeting}, data: {text: hello}}
+
+    DeletePayload:
+      description: What to delete. An absent object is a success. The ack's payload is an ObjectResults.
+      type: object
+      required: [objects]
+      properties:
+        objects: {type: array, items: {$ref: "#/components/schemas/ObjectRef"}, description: The objects' identities.}
+      example:
+        objects:
+          - &reference {apiVersion: tunnel.appbahn.eu/v1, kind: App, namespace: shop, name: web, uid: 0c6e4a7b}
+
+    ObjectRef:
+      description: A Kubernetes object. Two versions of one API group name the same object.
+      type: object
+      required: [apiVersion, kind, name]
+      properties: &identity
+        apiVersion: {type: string, description: As in a manifest.}
+        kind: {type: string, description: As in a manifest.}
+        namespace: {type: string, description: Absent for a cluster-scoped object.}
+        name: {type: string, description: As in a manifest.}
+        uid: {type: string, description: "When present, this incarnation of the name and no later one."}
+
+    ObjectResults:
+      description: The ack payload of an apply, a diff or a delete.
+      type: object
+      required: [objects]
+      properties:
+        objects: {type: array, items: {$ref: "#/components/schemas/ObjectResult"}, description: In the command's order.}
+      example:
+        objects:
+          - {<<: *reference, outcome: configured, generation: 2, diff: "-replicas: 1\n+replicas: 2\n"}
+          - {<<: *reference, outcome: failed, status: PermissionDenied, message: the namespace is not allowed}
+
+    ObjectResult:
+      description: What a command did to one object; in a diff, what it would do.
+      type: object
+      required: [apiVersion, kind, name, outcome]
+      properties:
+        <<: *identity
+        outcome: {type: string, enum: [created, configured, unchanged, deleted, absent, failed], description: The result.}
+        generation: {type: integer, format: int64, description: After an apply. An older mirrored status says nothing about this change.}
+        status: {$ref: "#/components/schemas/AckStatus"}
+        message: {type: string, description: The cause of a failure.}
+        diff: {type: string, description: "A unified diff of YAML, with a Secret's values masked."}
+
+    NextKey:
+      description: The ack payload of rotate-key. Both keys work until the first token that this one signed.
+      type: object
+      required: [publicKey]
+      properties:
+        publicKey: {type: string, description: "PEM, as in a registration."}
+      example: {publicKey: "-----BEGIN PUBLIC KEY-----\n...\n-----END PUBLIC KEY-----\n"}
+
+    AckStatus:
+      description: The verdict on a command. Anything but Ok fails it, for good.
+      type: string
+      enum: [Ok, InvalidArgument, PermissionDenied, NotFound, Conflict, Unsupported, Timeout, InternalError]
+
+    Response:
+      description: The result of a command.
+      type: object
+      required: [status]
+      properties:
+        status: {$ref: "#/components/schemas/AckStatus"}
+        message: {type: string, description: For people.}
+        payload: {nullable: true, description: Depends on the command's type. Left out if it was too large for the path.}
+
+    AckRequest:
+      description: Finishes one command.
+      type: object
+      required: [response]
+      properties:
+        response: {$ref: "#/components/schemas/Response"}
+      example:
+        response: &response {status: Ok, message: done, payload: {note: hello}}
+
+    Ack:
+      description: One entry of a batch of acks.
+      type: object
+      required: [correlationId, response]
+      properties:
+        correlationId: {type: string, description: From the command's frame.}
+        response: {$ref: "#/components/schemas/Response"}
+
+    BatchAckRequest:
+      description: Finishes several commands.
+      type: object
+      required: [acks]
+      properties:
+        acks: {type: array, items: {$ref: "#/components/schemas/Ack"}, description: A malformed one fails alone.}
+      example:
+        acks: [{correlationId: 9b1f64c2, response: *response}]
+
+    BatchAckResponse:
+      description: The acks that were not stored. Do not retry them.
+      type: object
+      required: [unknown]
+      properties:
+        unknown: {type: array, items: {type: string}, description: Ids that this cluster has no command for.}
+        rejected: {type: array, items: {$ref: "#/components/schemas/Rejection"}, description: Malformed acks.}
+      example: {unknown: [9b1f64c2], rejected: [{index: 1, reason: unknown status}]}
+
+    Rejection:
+      description: An entry of a request that failed alone.
+      type: object
+      required: [index, reason]
+      properties:
+        index: {type: integer, description: From 0.}
+        reason: {type: string, description: For people.}
+
+    EventsRequest:
+      description: A batch of events, applied in order.
+      type: object
+      required: [clusterName, events]
+      properties:
+        clusterName: {type: string, description: Must equal the token's iss.}
+        sessionId: {type: string, description: From the last hello-ack.}
+        sequence:
+          type: integer
+          format: int64
+          description: |
+            Counts an instance's non-empty batches from 1. An old number has no effect, a gap makes the
+            platform enqueue a full-resync, and a batch with none is applied as it arrives.
+        events: {type: array, items: {nullable: true}, description: See Events. A malformed or unknown one fails alone.}
+      example:
+        clusterName: prod
+        sessionId: 5d2a8c41
+        sequence: 1
+        events:
+          - &resourceSync {type: resource-sync-batch, items: [{resource: *manifest, truncated: true}]}
+
+    EventsResponse:
+      description: Follows once the accepted events are stored.
+      type: object
+      required: [acceptedCount]
+      properties:
+        acceptedCount: {type: integer, description: How many events were not rejected.}
+        rejected: {type: array, items: {$ref: "#/components/schemas/Rejection"}, description: Do not retry them.}
+      example: {acceptedCount: 1, rejected: [{index: 1, reason: unknown event type}]}
+
+    Events:
+      description: "A table, never sent as such: each property is an event's type, and its schema is that event."
+      type: object
+      properties:
+        resource-sync-batch: {$ref: "#/components/schemas/ResourceSync"}
+        resource-deleted-batch: {$ref: "#/components/schemas/ResourceDeleted"}
+        full-resource-sync-chunk: {$ref: "#/components/schemas/FullSyncChunk"}
+        status-event: {$ref: "#/components/schemas/StatusEvent"}
+        admission-approved: {$ref: "#/components/schemas/AdmissionApproved"}
+        admission-denied: {$ref: "#/components/schemas/AdmissionDenied"}
+        snapshots-in-force: {$ref: "#/components/schemas/SnapshotsInForce"}
+      additionalProperties: {$ref: "#/components/schemas/CustomEvent"}
+
+    ResourceItem:
+      description: One object, status included.
+      type: object
+      required: [resource]
+      properties:
+        resource: {description: The object as its API server has it. A Secret's data is dropped.}
+        truncated: {type: boolean, description: It was cut to its identity and status to fit in an upload.}
+
+    ResourceSync:
+      description: Puts objects in the mirror.
+      type: object
+      required: [type, items]
+      properties:
+        type: &eventType {type: string, description: This event's name in Events.}
+        items: {type: array, items: {$ref: "#/components/schemas/ResourceItem"}, description: The newest state of each.}
+      example: *resourceSync
+
+    ResourceDeleted:
+      description: Takes objects out of the mirror.
+      type: object
+      required: [type, items]
+      properties:
+        type: *eventType
+        items: {type: array, items: {$ref: "#/components/schemas/ObjectRef"}, description: What is gone.}
+      example: {type: resource-deleted-batch, items: [*reference]}
+
+    FullSyncChunk:
+      description: |
+        One part of the cluster's whole state. Once every chunk up to the complete one has arrived, the
+        mirror drops what has not been reported since the first.
+      type: object
+      required: [type, syncSessionId, chunkIndex, items, complete]
+      properties:
+        type: *eventType
+        syncSessionId: {type: string, description: The same in all chunks of one sync.}
+        chunkIndex: {type: integer, description: From 0.}
+        items: {type: array, items: {$ref: "#/components/schemas/ResourceItem"}, description: May be empty.}
+        complete: {type: boolean, description: This is the last chunk.}
+      example: {type: full-resource-sync-chunk, syncSessionId: e4b7a2d9, chunkIndex: 0, items: [{resource: *manifest}], complete: true}
+
+    StatusEvent:
+      description: A change of an object's conditions, or a warning about it or its pods. Repeats are counted in one row.
+      type: object
+      required: [type, object, severity, reason, message]
+      properties:
+        type: *eventType
+        object: {$ref: "#/components/schemas/ObjectRef"}
+        severity: {type: string, description: Normal or Warning. Other values are stored as they come.}
+        reason: {type: string, description: "A short cause, as in a Kubernetes event."}
+        message: {type: string, description: For people.}
+        time: {type: string, format: date-time, description: The time of arrival when absent.}
+      example: {type: status-event, object: *reference, severity: Warning, reason: BackOff, message: restarting, time: "2026-03-01T12:00:00Z"}
+
+    AdmissionApproved:
+      description: A write that the webhook allowed. It does not enter the mirror, since a later step may refuse it.
+      type: object
+      required: [type, item, user, operation]
+      properties:
+        type: *eventType
+        item: {$ref: "#/components/schemas/ResourceItem"}
+        user: {type: string, description: As the API server names them.}
+        operation: {type: string, description: "Such as CREATE or UPDATE."}
+      example: {type: admission-approved, item: {resource: *manifest}, user: ci, operation: CREATE}
+
+    AdmissionDenied:
+      description: A write that the webhook refused.
+      type: object
+      required: [type, object, user, operation, reason]
+      properties:
+        type: *eventType
+        object: {$ref: "#/components/schemas/ObjectRef"}
+        user: {type: string, description: As the API server names them.}
+        operation: {type: string, description: "Such as CREATE or UPDATE."}
+        reason: {type: string, description: What the user was told.}
+      example: {type: admission-denied, object: *reference, user: ci, operation: UPDATE, reason: over the quota of replicas}
+
+    SnapshotsInForce:
+      description: The revisions that the cluster now obeys.
+      type: object
+      required: [type, adminConfigRevision, quotaRbacRevision]
+      properties:
+        type: *eventType
+        adminConfigRevision: {type: integer, format: int64, description: 0 for none.}
+        quotaRbacRevision: {type: integer, format: int64, description: 0 for none.}
+      example: {type: snapshots-in-force, adminConfigRevision: 4821730956214, quotaRbacRevision: 9007199254740991}
+
+    CustomEvent:
+      description: An extension's event. A platform with no handler for its type rejects it.
+      type: object
+      required: [type, payload]
+      properties:
+        type: {type: string, description: Of the form acme.example/backup-done.}
+        payload: {nullable: true, description: Any JSON.}
+      example: {type: acme.example/backup-done, payload: {bytes: 1024}}
+
+    GoodbyeRequest:
+      description: Ends a session.
+      type: object
+      required: [clusterName]
+      properties:
+        clusterName: {type: string, description: Must equal the token's iss.}
+        sessionId: {type: string, description: The session to end; this instance's current one when absent.}
+        reason: {type: string, description: Shown to admins.}
+      example: {clusterName: prod, sessionId: 5d2a8c41, reason: shutting down}
+
+    CheckResponse:
+      description: The caller and its request, as the platform saw them.
+      type: object
+      required: [clusterName, publicKeyFingerprint, receivedBytes, serverTime]
+      properties:
+        clusterName: {type: string, description: The token's iss.}
+        publicKeyFingerprint: {type: string, description: That of the cluster's key.}
+        clusterUid: {type: string, description: "The pinned one, if any."}
+        receivedBytes: {type: integer, format: int64, description: The size of the body.}
+        serverTime: {type: string, format: date-time, description: The platform's clock.}
+      example:
+        clusterName: prod
+        publicKeyFingerprint: 3b7e1f0c5a9d48e2b6c4f8a07d1e9b35c2a6e0f4d8b1a7c39e5f2d6084c7b1ae
+        clusterUid: a81d5f30
+        receivedBytes: 524288
+        serverTime: "2026-03-01T12:00:00Z"
+
+    AdminConfigSnapshot:
+      description: A cluster's whole admin config. It precedes the commands that were accepted after it.
+      type: object
+      required: [revision, snapshot]
+      properties:
+        revision: &revision
+          type: integer
+          format: int64
+          minimum: 0
+          maximum: 9007199254740991
+          description: A hash of the content, so the last received wins. 0 when nothing is stored.
+        snapshot: {$ref: "#/components/schemas/AdminConfig"}
+      example: *adminConfig
+
+    AdminConfig:
+      description: Drives the App reconciler.
+      type: object
+      properties:
+        baseDomain: {type: string, description: What exposed Apps get their hosts under. With none they get no Ingress.}
+        ingressClassName: {type: string, description: The cluster's default class when absent.}
+
+    QuotaRBACSnapshot:
+      description: A cluster's whole policy. It precedes the commands that were accepted after it.
+      type: object
+      required: [revision, snapshot]
+      properties:
+        revision: *revision
+        snapshot: {$ref: "#/components/schemas/QuotaRBAC"}
+      example: *quotaRbac
+
+    QuotaRBAC:
+      description: Who may write Apps directly in a cluster, and how much each namespace may hold.
+      type: object
+      properties:
+        platformAdminGroups: {type: array, items: {type: string}, description: "May write in every environment, within its limits."}
+        environments: {type: array, items: {$ref: "#/components/schemas/Environment"}, description: One for each namespace.}
+
+    Environment:
+      description: The policy of one namespace.
+      type: object
+      required: [namespace]
+      properties:
+        namespace: {type: string, description: A DNS label.}
+        allowedUserSubjects: {type: array, items: {type: string}, description: Users who may write here.}
+        allowedOidcGroups: {type: array, items: {type: string}, description: Groups that may write here.}
+        limits: {$ref: "#/components/schemas/Limits"}
+
+    Limits:
+      description: Bounds on the sum over a namespace's Apps. An absent limit means none, and 0 allows nothing.
+      type: object
+      properties:
+        resources: {type: integer, format: int64, minimum: 0, description: Apps.}
+        replicas: {type: integer, format: int64, minimum: 0, description: Replicas.}
+        cpuMillicores: {type: integer, format: int64, minimum: 0, description: Counted for each replica.}
+        memoryMb: {type: integer, format: int64, minimum: 0, description: "Mebibytes, counted for each replica."}
