@@ -26,6 +26,8 @@ require (
 	sigs.k8s.io/controller-runtime v0.25.3
 )
 
+require github.com/aymanbagabas/go-udiff v0.4.2 // indirect
+
 require (
 	github.com/antithesishq/antithesis-sdk-go v0.9.0-default-no-op // indirect
 	github.com/appbahn/tunnel/protocol v0.0.0
