@@ -1,7 +1,6 @@
 package lockstep
 
 import (
-	"path"
 	"regexp"
 	"strings"
 )
@@ -27,18 +26,22 @@ type place struct {
 }
 
 const (
-	sourceFile = "protocol/version.go"
-	openAPIDir = "protocol/openapi/"
-	tunnelFile = openAPIDir + "tunnel.yaml"
-	adminFile  = openAPIDir + "admin.yaml"
-	versionDoc = "docs/versions.md"
-	chartFile  = "Chart.yaml"
+	sourceFile  = "protocol/version.go"
+	openAPIDir  = "protocol/openapi/"
+	tunnelFile  = openAPIDir + "tunnel.yaml"
+	adminFile   = openAPIDir + "admin.yaml"
+	versionDoc  = "docs/versions.md"
+	chartFile   = "deploy/chart/Chart.yaml"
+	platformDir = "deploy/base/platform/"
+	operatorDir = "deploy/base/operator/"
+	// cliManifest is what appbahnctl prints for a remote cluster.
+	cliManifest = "platform/internal/cli/operator-manifest.yaml"
 
 	semver = `(\d+\.\d+\.\d+(?:-[0-9A-Za-z]+(?:\.[0-9A-Za-z]+)*)?)`
 )
 
 func scannedPaths() []string {
-	return []string{sourceFile, tunnelFile, adminFile, "deploy", "docs", "README.md"}
+	return []string{sourceFile, tunnelFile, adminFile, cliManifest, "deploy", "docs", "README.md"}
 }
 
 func places() []place {
@@ -49,7 +52,7 @@ func places() []place {
 		at(protocolVersion, sourceFile, `^\tVersion = (\d+)`, sourceFile),
 		at(protocolVersion, openAPIDir, `^ +x-protocol-version: (\d+)`, tunnelFile, adminFile),
 		at(protocolVersion, "", `\bprotocolVersion"?: (\d+)`),
-		at(protocolVersion, "", `tunnel\.appbahn\.eu/protocol-version: "(\d+)"`),
+		at(protocolVersion, "", `tunnel\.appbahn\.eu/protocol-version: "(\d+)"`, chartFile, platformDir, operatorDir, cliManifest),
 		at(protocolVersion, "", `[Pp]rotocol\s+version\s+(\d+)`, versionDoc),
 
 		at(minVersion, sourceFile, `^\tMinVersion = (\d+)`, sourceFile),
@@ -59,19 +62,18 @@ func places() []place {
 
 		at(release, sourceFile, `^\tRelease = "`+semver, sourceFile),
 		at(release, openAPIDir, `^  version: `+semver, tunnelFile, adminFile),
-		at(release, chartFile, `^version: "?`+semver),
-		at(release, chartFile, `^appVersion: "?`+semver),
-		at(release, "", `appbahn/(?:platform|operator):`+semver),
+		at(release, chartFile, `^version: "?`+semver, chartFile),
+		at(release, chartFile, `^appVersion: "?`+semver, chartFile),
+		at(release, "", `appbahn/(?:platform|operator):`+semver, platformDir, operatorDir, cliManifest),
 		at(release, "", `(?:newTag|app\.kubernetes\.io/version|operatorVersion"?): "?`+semver),
 		at(release, "docs/", `\b[Rr]elease\s+`+semver, versionDoc),
 	}
 }
 
-// covers reports whether name is that path, lies in that folder, or has that
-// file name.
+// covers reports whether name is that path, or lies in that folder.
 func covers(files, name string) bool {
 	if files == "" || strings.HasSuffix(files, "/") {
 		return strings.HasPrefix(name, files)
 	}
-	return name == files || path.Base(name) == files
+	return name == files
 }
