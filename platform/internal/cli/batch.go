@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/appbahn/tunnel/platform/internal/manifest"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// envelopeBytes is room for what surrounds the objects in a request.
+const envelopeBytes = 128
+
+func addSourceFlags(cmd *cobra.Command, source *manifest.Source) {
+	cmd.Flags().StringArrayVarP(&source.Paths, "filename", "f", nil, "a YAML or JSON file, a folder of them, or - for stdin; may be repeated")
+	cmd.Flags().BoolVarP(&source.Recursive, "recursive", "R", false, "also read the folders within a folder")
+	cmd.Flags().StringVarP(&source.Namespace, "namespace", "n", "", "the namespace of objects that name none")
+}
+
+// load reads the manifests and only then connects, so that a broken file is
+// reported even where there is no platform.
+func (a *app) load(source manifest.Source) ([]manifest.Object, error) {
+	if len(source.Paths) == 0 {
+		return nil, exitf(exitUsage, "name the manifests with -f FILE, -f FOLDER or -f -")
+	}
+	source.Stdin = a.process.Stdin
+	objects, err := source.Load()
+	if err != nil {
+		return nil, withHint(badInput(err), "Nothing was sent.")
+	}
+	return objects, a.connect()
+}
+
+// batch is the objects of one command.
+type batch []manifest.Object
+
+func (b batch) request(commandType protocol.CommandType, ttl durationFlag) admin.CommandRequest {
+	payload := []byte(`{"objects":[`)
+	for i, object := range b {
+		if i > 0 {
+			payload = append(payload, ',')
+		}
+		payload = append(payload, object.JSON...)
+	}
+	return admin.CommandRequest{Type: commandType, Payload: json.RawMessage(append(payload, "]}"...)), TTLSeconds: ttl.seconds()}
+}
+
+// split packs objects, in order, into as few commands as the platform's limits allow.
+func split(objects []manifest.Object, commandType protocol.CommandType, info *admin.Info) ([]batch, error) {
+	batches, err := pack(objects, info)
+	if len(batches) > 1 {
+		return pack(ordered(objects, commandType), info)
+	}
+	return batches, err
+}
+
+// ordered moves Namespaces and CRDs to the front, or for a delete to the back,
+// as the operator does within one command.
+func ordered(objects []manifest.Object, commandType protocol.CommandType) []manifest.Object {
+	var first, last []manifest.Object
+	for _, object := range objects {
+		if manifest.IsFoundation(object.Ref) != (commandType == protocol.CommandDelete) {
+			first = append(first, object)
+		} else {
+			last = append(last, object)
+		}
+	}
+	return append(first, last...)
+}
+
+func pack(objects []manifest.Object, info *admin.Info) ([]batch, error) {
+	var batches []batch
+	var room int64
+	for _, object := range objects {
+		size := int64(len(object.JSON)) + 1
+		if size > info.MaxBodyBytes-envelopeBytes {
+			return nil, withHint(exitf(exitUsage, "%s: %s takes %d bytes, and the platform's limit for a request is %d",
+				object.Position, object.Ref, size+envelopeBytes, info.MaxBodyBytes), "Nothing was sent.")
+		}
+		if size > room || len(batches[len(batches)-1]) >= info.MaxCommandObjects {
+			batches, room = append(batches, nil), info.MaxBodyBytes-envelopeBytes
+		}
+		batches[len(batches)-1] = append(batches[len(batches)-1], object)
+		room -= size
+	}
+	return batches, nil
+}
+
+// enqueueBatches stores the batches in order, and halves one that a proxy finds
+// too large. With an error it returns the commands that were stored.
+func (a *app) enqueueBatches(ctx context.Context, cluster string, commandType protocol.CommandType, ttl durationFlag, batches []batch) ([]admin.Command, error) {
+	var commands []admin.Command
+	for len(batches) > 0 {
+		next := batches[0]
+		command, err := a.client.Enqueue(ctx, cluster, next.request(commandType, ttl), onceOnly())
+		if problem, ok := errors.AsType[*protocol.Problem](err); ok && problem.Status == http.StatusRequestEntityTooLarge {
+			if len(next) == 1 {
+				return commands, fmt.Errorf("%s: %s: %w", next[0].Position, next[0].Ref, err)
+			}
+			next = ordered(next, commandType)
+			batches = slices.Concat([]batch{next[:len(next)/2], next[len(next)/2:]}, batches[1:])
+			continue
+		}
+		if err != nil {
+			return commands, err
+		}
+		commands, batches = append(commands, *command), batches[1:]
+	}
+	return commands, nil
+}
+
+// sendObjects is [app.send] for an apply or a delete, which may need several commands.
+func (a *app) sendObjects(ctx context.Context, d delivery, commandType protocol.CommandType, objects []manifest.Object, then followUp) error {
+	if err := a.checkTarget(d.target); err != nil {
+		return err
+	}
+	info, err := a.info(ctx)
+	if err != nil {
+		return err
+	}
+	batches, err := split(objects, commandType, info)
+	switch {
+	case err != nil:
+		return err
+	case d.many() && len(batches) > 1:
+		return withHint(exitf(exitUsage, "a change to many clusters is one command, of at most %d objects and %d bytes, and these %d objects need %d",
+			info.MaxCommandObjects, info.MaxBodyBytes, len(objects), len(batches)), "Nothing was sent. Send the files in parts.")
+	case d.many():
+		return a.send(ctx, d, batches[0].request(commandType, d.ttl), then)
+	}
+	cluster, err := a.cluster(ctx)
+	if err != nil {
+		return err
+	}
+	commands, err := a.enqueueBatches(ctx, cluster.Name, commandType, d.ttl, batches)
+	if err != nil {
+		for _, command := range commands {
+			a.notef("Only a part was sent: command %s (%s) is stored and will run.", command.CorrelationID, command.Summary)
+		}
+		return err
+	}
+	if len(commands) > 1 {
+		a.notef("The %d objects went as %d commands, in order, to stay within the limits of a request.", len(objects), len(commands))
+	}
+	return a.follow(ctx, d, cluster, commands, then)
+}

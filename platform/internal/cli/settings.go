@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+const (
+	defaultTimeout  = 5 * time.Minute
+	defaultRetryFor = 30 * time.Second
+)
+
+// settings come from flags, else from variables, else from the config file.
+type settings struct {
+	url, token, tokenFile, caFile string
+	cluster, configPath           string
+	timeout, retryFor             time.Duration
+
+	// tokenOrigin says where the token came from, for when it is refused.
+	tokenOrigin string
+	// clusterFlag is false for a cluster that is only a default.
+	clusterFlag          bool
+	timeoutSet, retrySet bool
+}
+
+func variableOf(flag string) string {
+	return "APPBAHN_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+func (a *app) addGlobalFlags(root *cobra.Command) {
+	s, flags := &a.settings, root.PersistentFlags()
+	s.timeout, s.retryFor = defaultTimeout, defaultRetryFor
+	flags.StringVar(&s.url, "url", "", "the platform's address, by default "+LocalURL)
+	flags.StringVar(&s.token, "token", "", "an admin token")
+	flags.StringVar(&s.tokenFile, "token-file", "", "a file that holds an admin token, or - for stdin")
+	flags.StringVar(&s.caFile, "ca-file", "", "a PEM file with the platform's CA")
+	flags.StringVarP(&s.cluster, "cluster", "c", "", "the cluster, by default the only approved one")
+	flags.StringVar(&s.configPath, "config", "", "the config file that login writes")
+	flags.Var((*durationFlag)(&s.timeout), "timeout", "how long to wait for a result; 0 is for ever")
+	flags.Var((*durationFlag)(&s.retryFor), "retry-for", "how long to retry while the platform is away")
+	flags.VarP(&a.format, "output", "o", "table, json or yaml")
+	flags.VisitAll(func(flag *pflag.Flag) {
+		flag.Usage += " [$" + variableOf(flag.Name) + "]"
+		flag.Annotations = map[string][]string{annotationVariable: {variableOf(flag.Name)}}
+	})
+	completeFlag(root, "cluster", a.completeClusters)
+	completeFlag(root, "output", oneOf(string(formatTable), string(formatJSON), string(formatYAML)))
+}
+
+// annotationVariable marks the flags that a variable can set.
+const annotationVariable = "variable"
+
+func (a *app) loadSettings(flags *pflag.FlagSet) error {
+	s := &a.settings
+	s.clusterFlag = flags.Changed("cluster")
+	tokenFlag := flags.Changed("token") || flags.Changed("token-file")
+	var problems []error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		// An unset shell variable must not widen a change, or move it elsewhere.
+		if flag.Changed && flag.Value.Type() == "string" && strings.TrimSpace(flag.Value.String()) == "" {
+			problems = append(problems, fmt.Errorf("--%s is empty", flag.Name))
+		}
+		if !flag.Changed && (!tokenFlag || !strings.HasPrefix(flag.Name, "token")) {
+			problems = append(problems, a.setFromVariable(flag))
+		}
+	})
+	s.timeoutSet, s.retrySet = flags.Changed("timeout"), flags.Changed("retry-for")
+	s.url = strings.TrimRight(s.url, "/")
+	if s.tokenOrigin = variableOf("token"); tokenFlag {
+		s.tokenOrigin = "--token"
+	}
+	return errors.Join(problems...)
+}
+
+func (a *app) setFromVariable(flag *pflag.Flag) error {
+	for _, variable := range flag.Annotations[annotationVariable] {
+		if text := strings.TrimSpace(a.process.Getenv(variable)); text != "" {
+			if err := flag.Value.Set(text); err != nil {
+				return fmt.Errorf("%s: %w", variable, err)
+			}
+			flag.Changed = true
+		}
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Stdin is the path that stands for standard input.
+const Stdin = "-"
+
+// maxFileBytes stops a wrong path, such as a disk image, from filling memory.
+const maxFileBytes = 256 << 20
+
+// File is a file's bytes, with the name that errors call it by.
+type File struct {
+	Name string
+	Data []byte
+}
+
+// Source says where manifests come from.
+type Source struct {
+	// Paths are files, folders or [Stdin].
+	Paths []string
+	// Recursive also reads the folders within a folder.
+	Recursive bool
+	// Namespace is as for [Parse].
+	Namespace string
+	Stdin     io.Reader
+}
+
+// Load returns every object, or else the errors of every broken file.
+func (s Source) Load() ([]Object, error) {
+	var objects []Object
+	var problems []error
+	for _, root := range s.Paths {
+		paths, err := s.expand(root)
+		problems = append(problems, err)
+		for _, path := range paths {
+			found, err := s.load(path)
+			objects, problems = append(objects, found...), append(problems, err)
+		}
+	}
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		return nil, fmt.Errorf("%s: no objects found", strings.Join(s.Paths, ", "))
+	}
+	return objects, nil
+}
+
+func (s Source) load(path string) ([]Object, error) {
+	file, err := ReadFile(path, s.Stdin)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(file, s.Namespace)
+}
+
+func (s Source) expand(path string) ([]string, error) {
+	if info, err := os.Stat(path); path != Stdin && err == nil && info.IsDir() {
+		paths, err := s.list(path)
+		if err == nil && len(paths) == 0 && !s.Recursive {
+			err = fmt.Errorf("%s: no .yaml, .yml or .json files; -R also reads the folders within", path)
+		}
+		return paths, err
+	}
+	return []string{path}, nil
+}
+
+// list skips hidden entries: editors' lock files, macOS's ._ files, .git, and
+// the ..data folder of a mounted ConfigMap.
+func (s Source) list(folder string) ([]string, error) {
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return nil, pathError(folder, err)
+	}
+	var paths []string
+	for _, entry := range entries {
+		path := filepath.Join(folder, entry.Name())
+		switch {
+		case strings.HasPrefix(entry.Name(), "."):
+		case entry.IsDir() && s.Recursive:
+			within, err := s.list(path)
+			if err != nil {
+				return nil, err
+			}
+			paths = append(paths, within...)
+		case !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, extension(path)):
+			paths = append(paths, path)
+		}
+	}
+	return paths, nil
+}
+
+func extension(path string) string { return strings.ToLower(filepath.Ext(path)) }
+
+// ReadFile reads path, or stdin if that is [Stdin].
+func ReadFile(path string, stdin io.Reader) (File, error) {
+	name, reader := "stdin", stdin
+	if path != Stdin {
+		opened, err := os.Open(path)
+		if err != nil {
+			return File{}, pathError(path, err)
+		}
+		defer func() { _ = opened.Close() }()
+		name, reader = path, opened
+	}
+	data, err := io.ReadAll(io.LimitReader(reader, maxFileBytes+1))
+	if err != nil {
+		return File{}, pathError(name, err)
+	}
+	if len(data) > maxFileBytes {
+		return File{}, fmt.Errorf("%s: larger than %d MiB", name, maxFileBytes>>20)
+	}
+	return File{Name: name, Data: data}, nil
+}
+
+// pathError puts the path first, like every other error of this package.
+func pathError(path string, err error) error {
+	if withPath, ok := errors.AsType[*fs.PathError](err); ok {
+		err = withPath.Err
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}

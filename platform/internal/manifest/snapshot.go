@@ -1,0 +1,165 @@
+package manifest
+
+import (
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// ParseAdminConfig reads a cluster's settings, and refuses unknown fields.
+func ParseAdminConfig(file File) (protocol.AdminConfig, error) {
+	var config protocol.AdminConfig
+	err := readSnapshot(file, readers{
+		"baseDomain":       readString(&config.BaseDomain),
+		"ingressClassName": readString(&config.IngressClassName),
+	}, func() error { return config.Validate() })
+	return config, err
+}
+
+// ParseQuotaRBAC reads a cluster's policy, and refuses unknown fields. Limits
+// may be Kubernetes quantities.
+func ParseQuotaRBAC(file File) (protocol.QuotaRBAC, error) {
+	var policy protocol.QuotaRBAC
+	err := readSnapshot(file, readers{
+		"platformAdminGroups": readList(&policy.PlatformAdminGroups, readString),
+		"environments":        readList(&policy.Environments, readEnvironment),
+	}, func() error { return policy.Validate() })
+	return policy, err
+}
+
+// readSnapshot also takes the {revision, snapshot} form that the API returns.
+func readSnapshot(file File, fields readers, validate func() error) error {
+	document, err := parseSingle(file)
+	if err != nil {
+		return err
+	}
+	if document.has("snapshot") {
+		fields = readers{"snapshot": fields.read, "revision": func(string, *value) error { return nil }}
+	}
+	if err := fields.read("the file", document); err != nil {
+		return err
+	}
+	if err := validate(); err != nil {
+		return Position{File: file.Name}.errorf("%w", err)
+	}
+	return nil
+}
+
+// reader stores the value of the field that has that name.
+type reader func(name string, v *value) error
+
+// readers lists the fields that a map may have.
+type readers map[string]reader
+
+func (r readers) read(name string, v *value) error {
+	if v.kind != kindMap && v.kind != kindNull {
+		return v.at.errorf("%s must be a map, not %s", name, v.kind)
+	}
+	var problems []error
+	for _, f := range v.fields {
+		if read, known := r[f.name]; known {
+			problems = append(problems, read(f.name, f.value))
+			continue
+		}
+		known := strings.Join(slices.Sorted(maps.Keys(r)), ", ")
+		problems = append(problems, f.at.errorf("unknown field %.80q; the fields here are %s", f.name, known))
+	}
+	return errors.Join(problems...)
+}
+
+func readString(into *string) reader {
+	return func(name string, v *value) (err error) {
+		*into, err = v.asString(name)
+		return err
+	}
+}
+
+func readList[T any](into *[]T, readItem func(*T) reader) reader {
+	return func(name string, v *value) error {
+		if v.kind != kindList && v.kind != kindNull {
+			return v.at.errorf("%s must be a list, not %s", name, v.kind)
+		}
+		var problems []error
+		for _, item := range v.items {
+			if item.kind == kindNull {
+				return item.at.errorf("%s has an empty item", name)
+			}
+			var content T
+			problems = append(problems, readItem(&content)("an item of "+name, item))
+			*into = append(*into, content)
+		}
+		return errors.Join(problems...)
+	}
+}
+
+func readEnvironment(into *protocol.Environment) reader {
+	limits := &into.Limits
+	return readers{
+		"namespace":           readString(&into.Namespace),
+		"allowedUserSubjects": readList(&into.AllowedUserSubjects, readString),
+		"allowedOidcGroups":   readList(&into.AllowedOIDCGroups, readString),
+		"limits": readers{
+			"resources":     readLimit(&limits.Resources, "a whole number", count),
+			"replicas":      readLimit(&limits.Replicas, "a whole number", count),
+			"cpuMillicores": readLimit(&limits.CPUMillicores, "whole millicores, such as 500 or 500m (the field cpu takes cores)", countOfMillicores),
+			"cpu":           readLimit(&limits.CPUMillicores, "a quantity such as 500m or 2", millicores),
+			"memoryMb":      readLimit(&limits.MemoryMB, "whole mebibytes or a quantity such as 2Gi", count, mebibytes),
+			"memory":        readLimit(&limits.MemoryMB, "a quantity such as 512Mi or 2Gi", mebibytes),
+		}.read,
+	}.read
+}
+
+// readLimit takes the first of the forms that fits.
+func readLimit(into **int64, want string, forms ...func(string) (int64, bool)) reader {
+	return func(name string, v *value) error {
+		if v.kind == kindNull {
+			return nil
+		}
+		if *into != nil {
+			return v.at.errorf("%s sets a limit that another field here has set", name)
+		}
+		for _, parse := range forms {
+			if amount, ok := parse(v.text); ok {
+				*into = &amount
+				return nil
+			}
+		}
+		return v.at.errorf("%s must be %s, not %.40s; leave it out for no limit", name, want, v.appendJSON(nil))
+	}
+}
+
+var (
+	cpuQuantity    = regexp.MustCompile(`^([0-9]{1,12}m|[0-9]{1,9}(\.[0-9]{1,3})?)$`)
+	memoryQuantity = regexp.MustCompile(`^(0|[0-9]{1,6}(\.[0-9]{1,6})?[MGT]i?|[0-9]{1,12}(k|Ki|Mi?))$`)
+)
+
+func count(text string) (int64, bool) {
+	amount, err := strconv.ParseInt(text, 10, 64)
+	return amount, err == nil && amount >= 0
+}
+
+func countOfMillicores(text string) (int64, bool) { return count(strings.TrimSuffix(text, "m")) }
+
+func millicores(text string) (int64, bool) {
+	if !cpuQuantity.MatchString(text) {
+		return 0, false
+	}
+	quantity, err := resource.ParseQuantity(text)
+	return quantity.MilliValue(), err == nil
+}
+
+// mebibytes rounds down, so that a limit is never more than was written.
+func mebibytes(text string) (int64, bool) {
+	if !memoryQuantity.MatchString(text) {
+		return 0, false
+	}
+	quantity, err := resource.ParseQuantity(text)
+	return quantity.Value() >> 20, err == nil
+}
