@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"crypto/rsa"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -76,4 +77,12 @@ func (c *Cluster) Fingerprint() string {
 	key, err := token.ParsePublicKey(c.KeySecret().Data["public-key"])
 	require.NoError(c.t, err)
 	return token.Fingerprint(key)
+}
+
+// PrivateKey returns the one in [Cluster.KeySecret], with which a test can speak for the cluster.
+func (c *Cluster) PrivateKey() *rsa.PrivateKey {
+	c.t.Helper()
+	key, err := token.ParsePrivateKey(c.KeySecret().Data["private-key"])
+	require.NoError(c.t, err)
+	return key
 }
