@@ -1,0 +1,106 @@
+package tunnel
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+const minUploadBytes = 4 << 10
+
+// Config describes one client. Only PlatformURL and Keys are required.
+type Config struct {
+	// PlatformURL is the platform's base URL, which may have a path prefix.
+	PlatformURL string
+	// AllowHTTP allows http:// beyond loopback and .svc names. Anyone on the
+	// path can then read Secrets and forge commands.
+	AllowHTTP bool
+	// CAFile holds the PEM certificates to trust in place of the system's. It
+	// is read again before each reconnect.
+	CAFile string
+	// Proxy chooses a forward proxy. The default follows HTTPS_PROXY and NO_PROXY.
+	Proxy func(*http.Request) (*url.URL, error)
+
+	// ClusterName is a DNS label, "local" by default.
+	ClusterName string
+	// ClusterUID is something that a copy of this installation would not
+	// share. With it, the platform refuses a copied key.
+	ClusterUID string
+	// JoinToken gets a new cluster approved without an admin.
+	JoinToken string
+	// Keys keeps the cluster's identity across restarts.
+	Keys KeyStore
+	// OperatorVersion is what the platform shows; [protocol.Release] by default.
+	OperatorVersion string
+
+	// Objects is what the platform mirrors. With none, nothing is mirrored and
+	// the full-resync command is unsupported.
+	Objects ObjectSource
+	// FullSyncInterval is the longest time between two full syncs, 6 hours by
+	// default. They only repair what a bug or a restore has let drift.
+	FullSyncInterval time.Duration
+	// Snapshots puts the platform's configuration in force. With none, it is ignored.
+	Snapshots SnapshotHandler
+
+	// Concurrency bounds the handlers that run at once; 64 by default.
+	Concurrency int
+	// ShutdownGrace bounds the time from the end of Start's context to its
+	// return; 20 s by default. Handlers may use the first three quarters.
+	ShutdownGrace time.Duration
+	// MaxFrameBytes bounds one command, 8 MiB by default. A larger one fails.
+	MaxFrameBytes int
+	// MaxUploadBytes is the size at which uploads are split, 512 KiB by
+	// default. A larger object is mirrored with its identity and status only.
+	MaxUploadBytes int
+
+	// Logger is [slog.Default] when nil.
+	Logger *slog.Logger
+	// Metrics takes the client's collectors; with none, nothing is measured.
+	// Clients that share a registry each wrap it with a label of their own.
+	Metrics prometheus.Registerer
+	// Now is the wall clock that dates tokens. Timeouts do not use it.
+	Now func() time.Time
+}
+
+func (c Config) withDefaults() Config {
+	c.ClusterName = cmp.Or(c.ClusterName, "local")
+	// A token that was read from a file usually ends in a newline.
+	c.JoinToken = strings.TrimSpace(c.JoinToken)
+	c.OperatorVersion = cmp.Or(c.OperatorVersion, protocol.Release)
+	c.FullSyncInterval = cmp.Or(c.FullSyncInterval, 6*time.Hour)
+	c.Concurrency = cmp.Or(c.Concurrency, 64)
+	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, 20*time.Second)
+	c.MaxFrameBytes = cmp.Or(c.MaxFrameBytes, protocol.DefaultMaxFrameBytes)
+	c.MaxUploadBytes = cmp.Or(c.MaxUploadBytes, protocol.DefaultMaxUploadBytes)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Proxy == nil {
+		c.Proxy = http.ProxyFromEnvironment
+	}
+	if c.Now == nil {
+		c.Now = time.Now
+	}
+	return c
+}
+
+func (c Config) validate() error {
+	switch {
+	case c.Keys == nil:
+		return errors.New("no key store is set: see tunnel.KeyFile")
+	case c.FullSyncInterval < 0 || c.ShutdownGrace < 0:
+		return errors.New("the full sync interval and the shutdown grace cannot be negative")
+	case c.Concurrency < 0 || c.MaxFrameBytes < 0:
+		return errors.New("the concurrency and the frame limit cannot be negative")
+	case c.MaxUploadBytes < minUploadBytes:
+		return fmt.Errorf("the upload limit must be at least %d bytes", minUploadBytes)
+	}
+	return protocol.ValidateClusterName(c.ClusterName)
+}

@@ -1,0 +1,97 @@
+package tunnel
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// ObjectSource is the state that the platform mirrors. The client keeps only
+// the names of changed objects and reads each as it builds an upload, so an
+// older state never follows a newer one.
+type ObjectSource interface {
+	// List names every object to mirror; the platform drops all others. It may
+	// block. After an error nothing is dropped, and it is called again later.
+	List(ctx context.Context) ([]protocol.ObjectRef, error)
+	// Get returns an object's newest manifest, with nothing secret in it. It
+	// should be quick. Nil with no error reports the object as deleted, so
+	// return an error when in doubt.
+	Get(ctx context.Context, ref protocol.ObjectRef) (json.RawMessage, error)
+}
+
+// ObjectChanged notes that an object of [Config.Objects] was created, changed
+// or deleted. Like the Report methods, it never blocks and works before
+// [Client.Start].
+func (c *Client) ObjectChanged(ref protocol.ObjectRef) {
+	if c.config.Objects != nil {
+		c.events.outbox.markChanged(ref)
+	}
+}
+
+// RequestFullSync sends all of [Config.Objects] again. The client does so by
+// itself at start, now and then, and when the platform has lost something.
+func (c *Client) RequestFullSync() { c.events.sync.request(nil) }
+
+// ReportStatus queues a condition change or a warning, and fills in its type.
+// Events wait in bounded memory: in a long outage the oldest are dropped.
+func (c *Client) ReportStatus(event protocol.StatusEvent) {
+	event.Type, event.Message = protocol.EventStatus, clip(event.Message, c.maxTextBytes())
+	if event.Time.IsZero() {
+		event.Time = c.config.Now().Add(-c.api.clockSkew())
+	}
+	c.reportBuiltIn(&c.events.outbox.status, event)
+}
+
+// ReportApproval queues an audit record of an allowed write. Status events
+// cannot crowd it out.
+func (c *Client) ReportApproval(event protocol.AdmissionApproved) {
+	event.Type = protocol.EventAdmissionApproved
+	if limit := c.config.MaxUploadBytes / 2; len(event.Item.Resource) > limit {
+		ref, _ := protocol.RefOf(event.Item.Resource)
+		event.Item = protocol.ResourceItem{Resource: truncate(ref, event.Item.Resource, limit), Truncated: true}
+	}
+	c.reportBuiltIn(&c.events.outbox.records, event)
+}
+
+// ReportDenial queues an audit record of a refused write.
+func (c *Client) ReportDenial(event protocol.AdmissionDenied) {
+	event.Type, event.Reason = protocol.EventAdmissionDenied, clip(event.Reason, c.maxTextBytes())
+	c.reportBuiltIn(&c.events.outbox.records, event)
+}
+
+// ReportCustom queues an extension's event, such as acme.example/backup-done,
+// with its payload as JSON. It fails if that does not fit in one upload. An
+// event that is still queued when the process dies is lost.
+func (c *Client) ReportCustom(eventType protocol.EventType, payload any) error {
+	if !eventType.IsCustom() {
+		return fmt.Errorf("cannot report %q: a custom event type looks like acme.example/backup-done", eventType)
+	}
+	encoded, err := json.Marshal(payload)
+	if err != nil {
+		return fmt.Errorf("encode the payload of %s: %w", eventType, err)
+	}
+	return c.queueEvent(&c.events.outbox.records, protocol.CustomEvent{Type: eventType, Payload: encoded})
+}
+
+func (c *Client) maxTextBytes() int { return min(maxMessageBytes, c.config.MaxUploadBytes/8) }
+
+func (c *Client) reportBuiltIn(queue *eventQueue, event any) {
+	if err := c.queueEvent(queue, event); err != nil {
+		c.metrics.eventsDropped(1)
+		c.log.Warn("dropped an event", "error", err)
+	}
+}
+
+func (c *Client) queueEvent(queue *eventQueue, event any) error {
+	encoded, err := json.Marshal(event)
+	if err != nil {
+		return fmt.Errorf("encode the event: %w", err)
+	}
+	if len(encoded) > c.config.MaxUploadBytes-envelopeBytes {
+		return fmt.Errorf("the event's %d bytes do not fit in an upload of %d", len(encoded), c.config.MaxUploadBytes)
+	}
+	c.metrics.eventsDropped(c.events.outbox.push(queue, encoded))
+	return nil
+}
