@@ -83,7 +83,7 @@ func (c *Client) Start(ctx context.Context) error {
 	defer c.status.set(StateStopped, "")
 	if err := c.prepare(ctx); err != nil {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // Being stopped is no failure.
+			return nil
 		}
 		return err
 	}

@@ -55,9 +55,9 @@ func (f keyFile) Update(ctx context.Context, change func(Keys) Keys) (Keys, erro
 }
 
 func readKey(path string) (*rsa.PrivateKey, error) {
-	text, err := os.ReadFile(path) //nolint:gosec // The program's owner chose the path.
+	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil //nolint:nilnil // An absent key is nil.
+		return nil, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the key file: %w", err)

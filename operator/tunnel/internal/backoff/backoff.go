@@ -25,7 +25,7 @@ func (b *Backoff) Reset() { b.last = 0 }
 
 // Jitter returns a time between half of limit and limit.
 func Jitter(limit time.Duration) time.Duration {
-	return limit - rand.N(limit/2+1) //nolint:gosec // Spreads load; guards nothing.
+	return limit - rand.N(limit/2+1)
 }
 
 // Sleep waits for the delay, or less if wake fires. It reports false once ctx
