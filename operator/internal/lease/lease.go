@@ -1,0 +1,101 @@
+// Package lease elects the one pod that runs the tunnel, and fences the others.
+// Election alone does not stop a pod that froze while it led.
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/ptr"
+
+	"github.com/appbahn/tunnel/operator/internal/fresh"
+)
+
+const checkTimeout = 10 * time.Second
+
+// ErrLost is final: this process must not write again.
+var ErrLost = errors.New("another operator has taken over the Lease")
+
+// Lease is a lock for leader election whose holder can check that it still holds.
+type Lease struct {
+	resourcelock.LeaseLock
+	holder   *fresh.Reader[string]
+	elected  atomic.Bool
+	loseOnce sync.Once
+	lost     chan struct{}
+}
+
+// New needs an identity that no other process has ever used.
+func New(client coordinationv1.LeasesGetter, namespace, name, identity string) *Lease {
+	l := &Lease{
+		LeaseLock: resourcelock.LeaseLock{
+			LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: name},
+			Client:     client,
+			LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+		},
+		lost: make(chan struct{}),
+	}
+	l.holder = fresh.NewReader(checkTimeout, l.readHolder)
+	return l
+}
+
+// Check returns nil if this process held the Lease at some moment after the
+// call began. What it read before that moment, no later leader had yet changed.
+func (l *Lease) Check(ctx context.Context) error {
+	select {
+	case <-l.lost:
+		return ErrLost
+	default:
+	}
+	holder, err := l.holder.Read(ctx)
+	switch {
+	case apierrors.IsNotFound(err):
+		return errors.New("the operator's Lease is missing") // The next renewal creates it.
+	case err != nil:
+		return fmt.Errorf("read the operator's Lease: %w", err)
+	case holder != l.Identity():
+		l.lose()
+		return ErrLost
+	}
+	return nil
+}
+
+func (l *Lease) readHolder(ctx context.Context) (string, error) {
+	lease, err := l.Client.Leases(l.LeaseMeta.Namespace).Get(ctx, l.LeaseMeta.Name, metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	}
+	return ptr.Deref(lease.Spec.HolderIdentity, ""), nil
+}
+
+// Get serves the elector, which on seeing another holder would go on leading
+// until its renew deadline, and keep taking the stream from the new leader.
+func (l *Lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	elected := l.elected.Load()
+	record, raw, err := l.LeaseLock.Get(ctx)
+	if elected && err == nil && record.HolderIdentity != l.Identity() {
+		l.lose()
+	}
+	return record, raw, err
+}
+
+func (l *Lease) lose() { l.loseOnce.Do(func() { close(l.lost) }) }
+
+// Start runs once elected. It stops the Manager as soon as the Lease is known to be lost.
+func (l *Lease) Start(ctx context.Context) error {
+	l.elected.Store(true)
+	select {
+	case <-l.lost:
+		return ErrLost
+	case <-ctx.Done():
+		return nil
+	}
+}

@@ -1,0 +1,134 @@
+// Package scope holds the cluster owner's word on what the platform may touch.
+package scope
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+const (
+	// ManagedLabel, with the value [ManagedValue], marks what the tunnel applied.
+	ManagedLabel = "tunnel.appbahn.eu/managed"
+	// ManagedValue is the only value of [ManagedLabel] that counts.
+	ManagedValue = "true"
+
+	systemPrefix = "kube-"
+)
+
+// Settings are the lists as the owner wrote them.
+type Settings struct {
+	// OwnNamespace is out of reach whatever the lists say.
+	OwnNamespace string
+	// Kinds is [DefaultKinds] when empty.
+	Kinds []string
+	// AllowedNamespaces and DeniedNamespaces hold names, in which * matches any text.
+	AllowedNamespaces, DeniedNamespaces []string
+}
+
+// Rules decide by kind and by namespace. They never change.
+type Rules struct {
+	own             string
+	kindNames       []string
+	kinds           []kindPattern
+	allowed, denied []string
+}
+
+// New fails on an entry that could never match, so that a typo in a list of
+// denials does not go unnoticed.
+func New(settings Settings) (*Rules, error) {
+	rules := &Rules{
+		own: settings.OwnNamespace, kindNames: settings.Kinds,
+		allowed: settings.AllowedNamespaces, denied: settings.DeniedNamespaces,
+	}
+	if len(rules.kindNames) == 0 {
+		rules.kindNames = DefaultKinds()
+	}
+	var err error
+	if rules.kinds, err = parseKinds(rules.kindNames); err != nil {
+		return nil, fmt.Errorf("OPERATOR_ALLOWED_KINDS: %w", err)
+	}
+	if err := checkPatterns(rules.allowed); err != nil {
+		return nil, fmt.Errorf("OPERATOR_ALLOWED_NAMESPACES: %w", err)
+	}
+	if err := checkPatterns(rules.denied); err != nil {
+		return nil, fmt.Errorf("OPERATOR_DENIED_NAMESPACES: %w", err)
+	}
+	return rules, nil
+}
+
+var namespacePattern = regexp.MustCompile(`^[a-z0-9*]([a-z0-9*-]{0,61}[a-z0-9*])?$`)
+
+func checkPatterns(patterns []string) error {
+	for _, pattern := range patterns {
+		if !namespacePattern.MatchString(pattern) {
+			return fmt.Errorf("%q is neither a namespace nor a pattern such as team-*", pattern)
+		}
+	}
+	return nil
+}
+
+// AllowsKind reports whether the platform may touch objects of a kind.
+func (r *Rules) AllowsKind(kind schema.GroupKind) bool {
+	return slices.ContainsFunc(r.kinds, func(p kindPattern) bool { return p.matches(kind) })
+}
+
+// MayAllowGroup reports whether an API group could hold an allowed kind.
+func (r *Rules) MayAllowGroup(group string) bool {
+	return slices.ContainsFunc(r.kinds, func(p kindPattern) bool { return p.matchesGroup(group) })
+}
+
+// CheckKind explains a refusal, and names the setting that would lift it.
+func (r *Rules) CheckKind(kind schema.GroupKind) error {
+	if r.AllowsKind(kind) {
+		return nil
+	}
+	return fmt.Errorf("the kind %s is not in the operator's OPERATOR_ALLOWED_KINDS (%s)", kind, strings.Join(r.kindNames, ","))
+}
+
+// AllowsNamespace reports whether the platform may touch and see a namespace.
+func (r *Rules) AllowsNamespace(namespace string) bool { return r.CheckNamespace(namespace) == nil }
+
+// CheckNamespace explains a refusal, and names the setting behind it.
+func (r *Rules) CheckNamespace(namespace string) error {
+	switch {
+	case namespace == r.own:
+		return fmt.Errorf("%s is the operator's own namespace (OPERATOR_NAMESPACE), which no command may touch", namespace)
+	case matchesAny(r.denied, "", namespace):
+		return fmt.Errorf("the namespace %s is in the operator's OPERATOR_DENIED_NAMESPACES", namespace)
+	case strings.HasPrefix(namespace, systemPrefix) && !matchesAny(r.allowed, systemPrefix, namespace):
+		return fmt.Errorf("%s is a system namespace, which the operator's OPERATOR_ALLOWED_NAMESPACES does not name", namespace)
+	case len(r.allowed) > 0 && !matchesAny(r.allowed, "", namespace):
+		return fmt.Errorf("the namespace %s is not in the operator's OPERATOR_ALLOWED_NAMESPACES (%s)", namespace, strings.Join(r.allowed, ","))
+	}
+	return nil
+}
+
+// CheckObject applies the namespace rules to an object's namespace, which is
+// empty for a cluster-scoped one, and to the name of a Namespace.
+func (r *Rules) CheckObject(kind schema.GroupKind, namespace, name string) error {
+	switch {
+	case IsNamespace(kind):
+		return r.CheckNamespace(name)
+	case namespace != "":
+		return r.CheckNamespace(namespace)
+	}
+	return nil
+}
+
+// matchesAny looks only at the patterns that start with prefix.
+func matchesAny(patterns []string, prefix, namespace string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(pattern, namespace) // New has checked the pattern.
+		return matched && strings.HasPrefix(pattern, prefix)
+	})
+}
+
+// Manages reports whether an existing object is the tunnel's to change and delete.
+func Manages(kind schema.GroupKind, labels map[string]string) bool {
+	return IsApp(kind) || labels[ManagedLabel] == ManagedValue
+}
