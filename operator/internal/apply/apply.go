@@ -1,0 +1,149 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/metadata"
+	"k8s.io/utils/ptr"
+
+	"github.com/appbahn/tunnel/operator/internal/catalog"
+	"github.com/appbahn/tunnel/operator/internal/lease"
+	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/tunnel"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// noObjectsVersion makes an apply create-only: the API server ignores the
+// resourceVersion of an object that is new, and no stored object has this one.
+const noObjectsVersion = "1"
+
+// state is what a write takes the object to be. If that is wrong, the API
+// server answers with a conflict. Its zero value is an absent object.
+type state struct {
+	uid             types.UID
+	resourceVersion string
+}
+
+func (s state) exists() bool { return s.resourceVersion != "" }
+
+func (a *Applier) apply(ctx context.Context, try try, t *target) error {
+	if t.written == "" {
+		resource, err := a.resolve(try, t, t.kind)
+		if err != nil {
+			return err
+		}
+		if err := a.write(ctx, try, t, a.client(resource, t)); err != nil {
+			return err
+		}
+	}
+	if scope.IsCRD(t.kind.GroupKind()) {
+		if err := a.checkEstablished(ctx, try, t); err != nil {
+			return err
+		}
+	}
+	t.Outcome = t.written
+	return nil
+}
+
+func (a *Applier) client(resource catalog.Resource, t *target) metadata.ResourceInterface {
+	return a.config.Metadata.Resource(resource.GroupVersionResource).Namespace(t.Namespace)
+}
+
+// write first goes by what the watch last saw, which costs no round trip and
+// is nearly always right.
+func (a *Applier) write(ctx context.Context, try try, t *target, client metadata.ResourceInterface) error {
+	before := a.lastSeen(t)
+	if !try.first {
+		var err error
+		if before, err = a.readForApply(ctx, t, client); err != nil {
+			return err
+		}
+	}
+	patch, err := conditionalPatch(t, before)
+	if err != nil {
+		return err
+	}
+	if err := a.fence(ctx); err != nil {
+		return err
+	}
+	after, err := client.Patch(ctx, t.Name, types.ApplyPatchType, patch, patchOptions())
+	if err != nil {
+		return err
+	}
+	t.UID, t.Generation = string(after.UID), after.Generation
+	switch {
+	case !before.exists():
+		t.written = protocol.OutcomeCreated
+	case before.resourceVersion == after.ResourceVersion:
+		t.written = protocol.OutcomeUnchanged
+	default:
+		t.written = protocol.OutcomeConfigured
+	}
+	return nil
+}
+
+func (a *Applier) lastSeen(t *target) state {
+	if uid, resourceVersion, ok := a.config.LastSeen(t.ObjectRef); ok {
+		return state{uid: uid, resourceVersion: resourceVersion}
+	}
+	return state{}
+}
+
+func (a *Applier) readForApply(ctx context.Context, t *target, client metadata.ResourceInterface) (state, error) {
+	live, err := client.Get(ctx, t.Name, metav1.GetOptions{})
+	if isAbsent(err) {
+		return state{}, nil
+	}
+	if err != nil {
+		return state{}, err
+	}
+	if live.DeletionTimestamp != nil { // A change to it would vanish with it.
+		return state{}, stillTerminating(live.Finalizers)
+	}
+	return state{uid: live.UID, resourceVersion: live.ResourceVersion}, a.checkApplicable(t, live.Labels)
+}
+
+func stillTerminating(finalizers []string) error {
+	if len(finalizers) == 0 {
+		return errors.New("an earlier object of this name is still being deleted")
+	}
+	return fmt.Errorf("an earlier object of this name is still being deleted, held by %s", strings.Join(finalizers, ", "))
+}
+
+func (a *Applier) checkApplicable(t *target, liveLabels map[string]string) error {
+	if a.config.Adopt || scope.Manages(t.kind.GroupKind(), liveLabels) {
+		return nil
+	}
+	return tunnel.Fail(protocol.AckConflict, fmt.Errorf(
+		"it exists and the tunnel does not manage it; the cluster's owner can label it %s=%s, or set OPERATOR_ADOPT=true",
+		scope.ManagedLabel, scope.ManagedValue))
+}
+
+func (a *Applier) fence(ctx context.Context) error {
+	if err := a.config.Fence(ctx); err != nil {
+		if errors.Is(err, lease.ErrLost) {
+			return err
+		}
+		return passing(err)
+	}
+	return nil
+}
+
+// conditionalPatch names the UID too, or an object that has gone since it was
+// read would be created again.
+func conditionalPatch(t *target, before state) ([]byte, error) {
+	t.manifest.SetUID(before.uid)
+	t.manifest.SetResourceVersion(cmp.Or(before.resourceVersion, noObjectsVersion))
+	return encodePatch(t.manifest)
+}
+
+func patchOptions() metav1.PatchOptions {
+	// An apply refuses unknown fields in any case; validation would only parse the body once more.
+	return metav1.PatchOptions{FieldManager: fieldManager, Force: ptr.To(true), FieldValidation: metav1.FieldValidationIgnore}
+}

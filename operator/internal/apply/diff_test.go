@@ -1,0 +1,47 @@
+package apply
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+func TestADiffShowsTheChangeAndMakesNone(t *testing.T) {
+	f := newFixture(t)
+	f.applied(f.configMap("a", "old"), f.configMap("b", "same")).is("created created")
+
+	result := f.diffed(f.configMap("a", "new"), f.configMap("b", "same"), f.configMap("c", "fresh")).is("configured unchanged created")
+	require.Equal(t, "--- live ConfigMap "+f.id+"/a\n+++ applied ConfigMap "+f.id+`/a
+@@ -1,6 +1,6 @@
+ apiVersion: v1
+ data:
+-  value: old
++  value: new
+ kind: ConfigMap
+ metadata:
+   labels:
+`, result.objects[0].Diff)
+	require.Empty(t, result.objects[1].Diff)
+	require.Contains(t, result.objects[2].Diff, "\n+  value: fresh\n")
+	require.Equal(t, "old", f.value(f.configMap("a", "")))
+	require.Nil(t, f.live(f.configMap("c", "")))
+}
+
+func TestADiffGetsTheAPIServersVerdict(t *testing.T) {
+	f := newFixture(t)
+	f.applied(f.manifest(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $ID, name: a}, immutable: true}`)).is("created")
+	f.diffed(f.configMap("a", "new")).fails(protocol.AckInvalidArgument, "immutable")
+}
+
+func TestADiffCountsOnItsOwnNamespacesAndCRDs(t *testing.T) {
+	f := newFixture(t)
+	bundle := f.bundle()
+	f.diffed(bundle[1]).fails(protocol.AckNotFound)
+
+	result := f.diffed(bundle...).is("created created created created")
+	require.Contains(t, result.objects[0].Diff, "\n+  size: 1\n")
+	require.Nil(t, f.live(bundle[2]))
+	require.Nil(t, f.live(bundle[3]))
+}

@@ -1,0 +1,102 @@
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// entry is an object's newest state. As JSON it takes a fraction of the
+// memory that it would as maps.
+type entry struct {
+	apiVersion      string
+	uid             types.UID
+	resourceVersion string
+	terminating     bool
+	json            json.RawMessage
+}
+
+func newEntry(kind schema.GroupKind, object *unstructured.Unstructured) (entry, error) {
+	redact(kind, object)
+	encoded, err := json.Marshal(object.Object)
+	if err != nil {
+		return entry{}, fmt.Errorf("encode %s: %w", nameOf(object), err)
+	}
+	return entry{
+		apiVersion: object.GetAPIVersion(), uid: object.GetUID(), resourceVersion: object.GetResourceVersion(),
+		terminating: object.GetDeletionTimestamp() != nil, json: encoded,
+	}, nil
+}
+
+func nameOf(object *unstructured.Unstructured) types.NamespacedName {
+	return types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// store holds the objects of one kind.
+type store struct {
+	kind    string
+	mu      sync.RWMutex
+	entries map[types.NamespacedName]entry
+}
+
+func newStore(kind string) *store {
+	return &store{kind: kind, entries: map[types.NamespacedName]entry{}}
+}
+
+// ref names no UID: the platform may hold an earlier object of that name,
+// whose deletion was folded into a later change.
+func (s *store) ref(name types.NamespacedName, e entry) protocol.ObjectRef {
+	return protocol.ObjectRef{APIVersion: e.apiVersion, Kind: s.kind, Namespace: name.Namespace, Name: name.Name}
+}
+
+func (s *store) get(name types.NamespacedName) (entry, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	e, ok := s.entries[name]
+	return e, ok
+}
+
+func (s *store) put(name types.NamespacedName, e entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.entries[name] = e
+}
+
+func (s *store) remove(name types.NamespacedName) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.entries, name)
+}
+
+// replace takes the result of a complete list, and returns how it differs.
+func (s *store) replace(listed map[types.NamespacedName]entry) (changed, gone []protocol.ObjectRef) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, e := range listed {
+		if old := s.entries[name]; old.resourceVersion != e.resourceVersion || old.apiVersion != e.apiVersion {
+			changed = append(changed, s.ref(name, e))
+		}
+	}
+	for name, e := range s.entries {
+		if _, stays := listed[name]; !stays {
+			gone = append(gone, s.ref(name, e))
+		}
+	}
+	s.entries = listed
+	return changed, gone
+}
+
+func (s *store) appendRefs(refs []protocol.ObjectRef) []protocol.ObjectRef {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for name, e := range s.entries {
+		refs = append(refs, s.ref(name, e))
+	}
+	return refs
+}
