@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/appbahn/tunnel/operator/internal/keystore"
+	"github.com/appbahn/tunnel/operator/tunnel"
+)
+
+const maxWatch = 2 * time.Minute
+
+func newDoctorCommand(s *settings, getenv func(string) string) *cobra.Command {
+	var watch time.Duration
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the path to the platform, and name the hop that fails",
+		Long: "Doctor checks DNS, the proxy, TLS, the clock, approval, buffering and limits, with the\n" +
+			"operator's own settings. It changes nothing and leaves a running session alone.",
+		Example: "  kubectl -n appbahn-system exec deploy/appbahn-operator -- appbahn-operator doctor",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := s.load(cmd.Flags(), getenv); err != nil {
+				return err
+			}
+			if watch > maxWatch {
+				return fmt.Errorf("--watch is %s, and may be %s at most", watch, maxWatch)
+			}
+			return diagnose(cmd.Context(), s, watch, cmd.OutOrStdout())
+		},
+	}
+	definer{cmd.Flags()}.duration(&watch, "watch", "OPERATOR_DOCTOR_WATCH", 35*time.Second, "how long to hold a test stream, to find a cap on response time")
+	return cmd
+}
+
+func diagnose(ctx context.Context, s *settings, watch time.Duration, out io.Writer) error {
+	config := s.options.Tunnel
+	config.Logger = s.installLogger()
+	var err error
+	if config.Keys, config.ClusterUID, err = s.identity(ctx); err != nil {
+		// The path can be checked without a key, and the key's check shows this error.
+		config.Keys = unreadableKeys{err}
+	}
+	client, err := tunnel.New(config)
+	if err != nil {
+		return err
+	}
+	var verdict error
+	for finding := range client.Diagnose(ctx, watch) {
+		if _, err := fmt.Fprintln(out, finding); err != nil {
+			return err
+		}
+		if finding.Verdict == tunnel.VerdictFailed {
+			verdict = errors.New("a check failed")
+		}
+	}
+	return verdict
+}
+
+func (s *settings) identity(ctx context.Context) (keys tunnel.KeyStore, clusterUID string, err error) {
+	config, err := s.connect()
+	if err != nil {
+		return nil, "", err
+	}
+	client, err := corev1.NewForConfig(config)
+	if err != nil {
+		return nil, "", fmt.Errorf("make the Kubernetes client: %w", err)
+	}
+	clusterUID, err = keystore.ClusterUID(ctx, client)
+	return keystore.New(client, s.options.Namespace), clusterUID, err
+}
+
+type unreadableKeys struct{ cause error }
+
+func (u unreadableKeys) Load(context.Context) (tunnel.Keys, error) { return tunnel.Keys{}, u.cause }
+
+func (u unreadableKeys) Update(context.Context, func(tunnel.Keys) tunnel.Keys) (tunnel.Keys, error) {
+	return tunnel.Keys{}, u.cause
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/pflag"
+)
+
+const variableAnnotation = "variable"
+
+// definer makes each setting both a flag and a variable.
+type definer struct{ flags *pflag.FlagSet }
+
+// value is a [pflag.Value] that keeps its text, for the default in the help.
+type value struct {
+	typeName, text string
+	parse          func(string) error
+}
+
+func (v *value) String() string { return v.text }
+func (v *value) Type() string   { return v.typeName }
+
+// Set drops the line end and the byte order mark that a value from a file brings along.
+func (v *value) Set(text string) error {
+	v.text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	return v.parse(v.text)
+}
+
+func (d definer) add(name, variable, usage string, v *value) *pflag.Flag {
+	if err := v.parse(v.text); err != nil {
+		panic(fmt.Sprintf("the default of --%s: %v", name, err))
+	}
+	flag := d.flags.VarPF(v, name, "", usage+" ($"+variable+")")
+	flag.Annotations = map[string][]string{variableAnnotation: {variable}}
+	return flag
+}
+
+func (d definer) text(into *string, name, variable, preset, usage string) {
+	d.add(name, variable, usage, &value{"string", preset, func(text string) error {
+		*into = text
+		return nil
+	}})
+}
+
+func (d definer) list(into *[]string, name, variable, preset, usage string) {
+	d.add(name, variable, usage, &value{"list", preset, func(text string) error {
+		*into = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		return nil
+	}})
+}
+
+func (d definer) toggle(into *bool, name, variable string, preset bool, usage string) {
+	d.add(name, variable, usage, &value{"bool", strconv.FormatBool(preset), func(text string) (err error) {
+		if *into, err = strconv.ParseBool(text); err != nil {
+			return errors.New("it must be true or false")
+		}
+		return nil
+	}}).NoOptDefVal = "true"
+}
+
+func (d definer) count(into *int, name, variable string, preset int, usage string) {
+	d.add(name, variable, usage, &value{"int", strconv.Itoa(preset), func(text string) (err error) {
+		if *into, err = strconv.Atoi(text); err != nil || *into <= 0 {
+			return errors.New("it must be a whole number above 0")
+		}
+		return nil
+	}})
+}
+
+func (d definer) duration(into *time.Duration, name, variable string, preset time.Duration, usage string) {
+	d.add(name, variable, usage, &value{"duration", preset.String(), func(text string) (err error) {
+		if *into, err = time.ParseDuration(text); err != nil || *into <= 0 {
+			return errors.New("it must be a time above 0, such as 30s or 2m")
+		}
+		return nil
+	}})
+}
+
+func (d definer) level(into *slog.Level, name, variable, usage string) {
+	d.add(name, variable, usage, &value{"string", "info", func(text string) error {
+		if into.UnmarshalText([]byte(text)) != nil {
+			return errors.New("it must be " + usage)
+		}
+		return nil
+	}})
+}
+
+// load fills in from the environment what no flag has set. An empty variable counts as unset.
+func (s *settings) load(flags *pflag.FlagSet, getenv func(string) string) error {
+	var problems []error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		for _, variable := range flag.Annotations[variableAnnotation] {
+			if text := getenv(variable); !flag.Changed && strings.TrimSpace(text) != "" {
+				if err := flag.Value.Set(text); err != nil {
+					problems = append(problems, fmt.Errorf("%s is %q: %w", variable, text, err))
+				}
+			}
+		}
+	})
+	if s.options.Tunnel.PlatformURL == "" {
+		problems = append(problems, errors.New("set the platform's address, with OPERATOR_TUNNEL_PLATFORMBASEURL or --platform-url"))
+	}
+	if s.logFormat != "text" && s.logFormat != "json" {
+		problems = append(problems, fmt.Errorf("OPERATOR_LOG_FORMAT is %q: it must be text or json", s.logFormat))
+	}
+	return errors.Join(problems...)
+}
