@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"strings"
+
+	"github.com/appbahn/tunnel/e2e/harness/process"
+	appv1 "github.com/appbahn/tunnel/operator/api/v1"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+const clusterName = "local"
+
+func (s *stage) showApproval(ctx context.Context) error {
+	heading("The cluster approves itself: its key matches the Secret that the platform can read")
+	err := s.awaitCluster(ctx, "is not online with an auto-approved key", func(cluster *admin.Cluster) bool {
+		return cluster.Online && cluster.ApprovedBy == admin.ApprovedByLocalKey
+	})
+	if err != nil {
+		return err
+	}
+	return s.show(ctx, "appbahnctl clusters list")
+}
+
+func (s *stage) showApply(ctx context.Context) error {
+	heading("A manifest goes down the tunnel, and its result and status come back")
+	if err := s.show(ctx, "appbahnctl apply --cluster local -f e2e/samples/app.yaml"); err != nil {
+		return err
+	}
+	if err := await(ctx, s.operator, s.statusIsMirrored); err != nil {
+		return err
+	}
+	if err := s.show(ctx, "appbahnctl get apps --cluster local -n shop", "kubectl get -n shop deployment/web service/web"); err != nil {
+		return err
+	}
+	fmt.Println("\nWith no nodes the App stays unready, and the platform's mirror says so.")
+	return nil
+}
+
+func (s *stage) statusIsMirrored(ctx context.Context) error {
+	mirror, err := s.admin.ListResources(ctx, clusterName, admin.ObjectFilter{Kind: appv1.Kind}, admin.Page{})
+	if err != nil {
+		return err
+	}
+	for _, item := range mirror.Items {
+		var app appv1.App
+		if err := json.Unmarshal(item.Resource, &app); err != nil {
+			return err
+		}
+		if app.Status.ObservedGeneration == app.Generation && len(app.Status.Conditions) > 0 {
+			return nil
+		}
+	}
+	return errors.New("the App's status has not reached the mirror")
+}
+
+func (s *stage) showPolicy(ctx context.Context) error {
+	heading("The platform's policy binds kubectl inside the cluster too")
+	if err := s.show(ctx, "appbahnctl policy set --cluster local -f e2e/samples/policy.yaml"); err != nil {
+		return err
+	}
+	err := s.awaitCluster(ctx, "does not have the policy in force", func(cluster *admin.Cluster) bool {
+		return cluster.QuotaRBAC.InForce == cluster.QuotaRBAC.Stored
+	})
+	if err != nil {
+		return err
+	}
+	if err := s.show(ctx, "kubectl scale -n shop app/web --replicas=3"); err != nil {
+		return err
+	}
+	if output, _ := s.run(ctx, "kubectl scale -n shop app/web --replicas=50"); !strings.Contains(output, "denied the request") {
+		return errors.New("the webhook did not refuse a change that is over the quota")
+	}
+	fmt.Println("\nThat refusal is right: the policy allows 5 replicas.")
+	return nil
+}
+
+func (s *stage) showConsole(ctx context.Context) error {
+	heading("The console is at " + s.url)
+	fmt.Println("Sign in with this admin token:", s.token)
+	return process.AnswersOK(http.DefaultClient, s.url)(ctx)
+}
+
+func (s *stage) awaitCluster(ctx context.Context, otherwise string, holds func(*admin.Cluster) bool) error {
+	return await(ctx, s.operator, func(ctx context.Context) error {
+		cluster, err := s.admin.GetCluster(ctx, clusterName)
+		if err == nil && !holds(cluster) {
+			return errors.New("the cluster " + otherwise)
+		}
+		return err
+	})
+}
+
+// show runs command lines that must succeed.
+func (s *stage) show(ctx context.Context, lines ...string) error {
+	for _, line := range lines {
+		if _, err := s.run(ctx, line); err != nil {
+			return fmt.Errorf("%s: %w", line, err)
+		}
+	}
+	return nil
+}
+
+// run prints a command line and its output, as if the visitor had typed it.
+func (s *stage) run(ctx context.Context, line string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	fmt.Println("\n$", line)
+	words := strings.Fields(line)
+	cmd := exec.CommandContext(ctx, s.program(words[0]), words[1:]...)
+	cmd.Env = append(s.visitorEnv(), "HOME="+s.dir)
+	output, err := cmd.CombinedOutput()
+	fmt.Print(string(output))
+	return string(output), err
+}
+
+func heading(text string) { fmt.Println("\n==>", text) }

@@ -1,0 +1,3 @@
+# An exposed App gets an Ingress under this domain.
+baseDomain: apps.example.com
+ingressClassName: nginx
