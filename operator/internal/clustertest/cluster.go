@@ -28,6 +28,9 @@ type Cluster struct {
 	*envtest.Environment
 }
 
+// Scheme is the client's, and not the environment's field of that name.
+func (c Cluster) Scheme() *runtime.Scheme { return c.Client.Scheme() }
+
 // Run is the body of a TestMain two folders below the operator's module.
 func (c *Cluster) Run(m *testing.M) int {
 	if err := c.start(); err != nil {
