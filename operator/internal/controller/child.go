@@ -1,0 +1,99 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	appv1 "github.com/appbahn/tunnel/operator/api/v1"
+)
+
+// notOursError means that an App's name is taken by an object it does not own.
+type notOursError struct{ kind, name string }
+
+func (e notOursError) Error() string {
+	return fmt.Sprintf("%s %s exists and does not belong to this App; delete it, or give the App another name", e.kind, e.name)
+}
+
+// writeError is the API server's answer about one child.
+type writeError struct {
+	kind string
+	err  error
+}
+
+func (e writeError) Error() string { return fmt.Sprintf("cannot write the %s: %v", e.kind, e.err) }
+func (e writeError) Unwrap() error { return e.err }
+
+type child[T any] interface {
+	*T
+	client.Object
+}
+
+// ensure gives the App's child of one kind the shape that it should have. It
+// updates and does not apply, since that also removes what others have added
+// and cannot merge into an object that somebody creates at the same moment.
+func ensure[T any, P child[T]](ctx context.Context, r *reconciler, app *appv1.App, shape func(P)) (P, error) {
+	kind, key := reflect.TypeFor[T]().Name(), client.ObjectKeyFromObject(app)
+	object := P(new(T))
+	err := r.children.Get(ctx, key, object)
+	if apierrors.IsNotFound(err) {
+		// The cache holds neither others' objects nor one that lost its label.
+		err = r.live.Get(ctx, key, object)
+	}
+	missing := apierrors.IsNotFound(err)
+	if err != nil && !missing {
+		return nil, writeError{kind, err}
+	}
+	if !missing && !belongsTo(object, app) {
+		return nil, notOursError{kind, app.Name}
+	}
+
+	before := object.DeepCopyObject()
+	claim(object, app)
+	shape(object)
+	switch {
+	case missing:
+		err = r.writer.Create(ctx, object)
+	case !equality.Semantic.DeepEqual(before, object):
+		err = r.writer.Update(ctx, object)
+	}
+	if err != nil {
+		return nil, writeError{kind, err}
+	}
+	return object, nil
+}
+
+// belongsTo leaves out the UID, so that an App that is deleted and created
+// again need not wait for the garbage collector.
+func belongsTo(object client.Object, app *appv1.App) bool {
+	owner := metav1.GetControllerOfNoCopy(object)
+	return owner != nil && owner.APIVersion == appv1.GroupVersion.String() && owner.Kind == appv1.Kind && owner.Name == app.Name
+}
+
+func claim(object client.Object, app *appv1.App) {
+	object.SetNamespace(app.Namespace)
+	object.SetName(app.Name)
+	object.SetLabels(labels.Merge(object.GetLabels(), childLabels(app)))
+	ours := metav1.NewControllerRef(app, appv1.GroupVersion.WithKind(appv1.Kind))
+	if present := metav1.GetControllerOfNoCopy(object); present != nil {
+		*present = *ours
+		return
+	}
+	object.SetOwnerReferences([]metav1.OwnerReference{*ours})
+}
+
+// childLabels takes none of the App's own, among which is the one that marks
+// an object as applied through the tunnel.
+func childLabels(app *appv1.App) map[string]string {
+	return map[string]string{appv1.AppLabel: app.Name, "app.kubernetes.io/name": app.Name}
+}
+
+func podSelector(app *appv1.App) map[string]string {
+	return map[string]string{appv1.AppLabel: app.Name}
+}
