@@ -1,0 +1,55 @@
+package statusevent
+
+import (
+	"log/slog"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	appv1 "github.com/appbahn/tunnel/operator/api/v1"
+	"github.com/appbahn/tunnel/operator/internal/clustertest"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+var cluster clustertest.Cluster
+
+func TestMain(m *testing.M) { os.Exit(cluster.Run(m)) }
+
+// fixture is an App named web in a namespace of its own. Reports come in
+// order, so expecting the next one also shows that nothing came before it.
+type fixture struct {
+	t       *testing.T
+	app     *appv1.App
+	reports chan protocol.StatusEvent
+}
+
+func newFixture(t *testing.T) *fixture {
+	t.Parallel()
+	f := &fixture{t: t, app: clustertest.App(cluster.CreateNamespace(t), "web"), reports: make(chan protocol.StatusEvent, 100)}
+	require.NoError(t, cluster.Create(t.Context(), f.app))
+	return f
+}
+
+func (f *fixture) start() {
+	cluster.StartManager(f.t, cluster.Config, func(mgr manager.Manager) error {
+		return Add(mgr, Config{
+			Allowed: clustertest.Only(f.app.Namespace), Logger: slog.New(slog.DiscardHandler),
+			Report: func(event protocol.StatusEvent) { f.reports <- event },
+		})
+	})
+}
+
+func (f *fixture) expect(severity protocol.Severity, reason, message string) {
+	f.t.Helper()
+	select {
+	case got := <-f.reports:
+		require.False(f.t, got.Time.IsZero())
+		ref := protocol.ObjectRef{APIVersion: "tunnel.appbahn.eu/v1", Kind: "App", Namespace: f.app.Namespace, Name: "web", UID: string(f.app.UID)}
+		require.Equal(f.t, protocol.StatusEvent{Object: ref, Severity: severity, Reason: reason, Message: message, Time: got.Time}, got)
+	case <-time.After(clustertest.Patience):
+		require.FailNow(f.t, "no report", "want %s: %s", reason, message)
+	}
+}
