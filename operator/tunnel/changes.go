@@ -20,7 +20,7 @@ func (u *uploader) readChanges(ctx context.Context) *upload {
 			failure = err
 			u.outbox.markChanged(ref)
 		} else if !changes.add(e) {
-			u.outbox.markChanged(ref)
+			u.outbox.putFirst(ref)
 			break
 		}
 	}

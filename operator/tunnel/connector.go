@@ -68,7 +68,7 @@ func (c *connector) react(ended ending) time.Duration {
 	}
 	if c.fallback.switches(ended, keepalive) {
 		if c.fallback.cause != "" {
-			c.status.set(StateConnecting, c.fallback.cause)
+			c.status.set(StatePolling, c.fallback.cause)
 			c.log.Warn("falling back to polling", "cause", c.fallback.cause)
 		}
 		return 0

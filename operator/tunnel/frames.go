@@ -52,7 +52,7 @@ func (s *session) begin(hello protocol.HelloAck) {
 		// A buffered poll's time may be ten seconds old.
 		s.api.observeTime(hello.ServerTime)
 	}
-	s.events.connected(&uplink{sessionID: s.id, heartbeat: !s.polling(), end: s.end})
+	s.events.connected(&uplink{sessionID: s.id, opened: time.Now(), heartbeat: !s.polling(), end: s.end})
 	s.snapshots.reportIfBehind()
 	s.acks.reconnected.raise()
 	s.metrics.sessionOpened(state)

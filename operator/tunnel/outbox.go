@@ -2,6 +2,7 @@ package tunnel
 
 import (
 	"encoding/json"
+	"slices"
 	"sync"
 
 	"github.com/appbahn/tunnel/protocol"
@@ -104,6 +105,17 @@ func (o *outbox) takeChanged() protocol.ObjectRef {
 		o.changed, o.isChanged = nil, nil
 	}
 	return ref
+}
+
+// putFirst returns an object that did not fit. At the back, a large one might
+// never get its turn.
+func (o *outbox) putFirst(ref protocol.ObjectRef) {
+	o.markChanged(ref)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	at := slices.Index(o.changed, ref)
+	copy(o.changed[1:], o.changed[:at])
+	o.changed[0] = ref
 }
 
 func (o *outbox) changedCount() int {

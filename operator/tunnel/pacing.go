@@ -113,7 +113,7 @@ func (f *fallback) switches(ended ending, keepalive time.Duration) bool {
 	default:
 		return false
 	}
-	f.spells.First, f.spells.Cap = 8*keepalive, 64*keepalive
+	f.spells.First, f.spells.Cap = 8*keepalive, 32*keepalive
 	f.until, f.pollsWork, f.stalls = time.Now().Add(f.spells.Next()), false, 0
 	return true
 }

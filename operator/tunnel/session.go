@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	// maxHelloWait does not shrink with K: a busy platform is not a buffer.
 	maxHelloWait = 5 * time.Second
 	// minEmptyPoll keeps polls that return at once with nothing from spinning.
 	minEmptyPoll = 250 * time.Millisecond
@@ -75,7 +76,7 @@ func (s *session) poll(ctx context.Context) error {
 func (s *session) request(ctx context.Context) error {
 	// Half of K is left to replace the connections within 3K.
 	silence := s.api.keepalive() * 5 / 2
-	limit, cause := min(silence, maxHelloWait), errNoHello
+	limit, cause := maxHelloWait, errNoHello
 	if s.polling() {
 		limit, cause = protocol.MaxPollWait+max(silence, maxHelloWait), errSilent
 	}

@@ -26,7 +26,7 @@ type Status struct {
 	Cause string
 	// InstanceID is new for each client.
 	InstanceID string
-	// SessionID is empty unless the client is streaming or polling.
+	// SessionID is empty until the platform has answered a stream or a poll.
 	SessionID string
 	// Fingerprint is that of the key in use, once it is loaded.
 	Fingerprint string

@@ -18,6 +18,7 @@ const (
 // uplink is the session that events are posted under.
 type uplink struct {
 	sessionID string
+	opened    time.Time
 	heartbeat bool
 	end       context.CancelCauseFunc
 }
@@ -78,7 +79,6 @@ func (u *uploader) resendAll() {
 
 func (u *uploader) run(ctx context.Context) {
 	defer close(u.done)
-	u.lastPost = time.Now()
 	for ctx.Err() == nil {
 		flushing := isClosed(u.flushing)
 		connected := u.session.Load() != nil
@@ -117,7 +117,7 @@ func (u *uploader) rest(ctx context.Context) {
 	switch {
 	case u.session.Load() == nil:
 		u.sleep(ctx, time.Hour, u.reconnected)
-	case u.sourceFailed:
+	case u.sourceFailed && u.sync.untilDue() > 0:
 		u.sleep(ctx, min(rereadTime, u.untilHeartbeat()), nil)
 	case u.outbox.length() == 0 && u.sync.untilDue() > 0:
 		u.sleep(ctx, min(u.untilHeartbeat(), u.sync.untilDue()), u.outbox.filled)
@@ -138,10 +138,11 @@ func (u *uploader) sleep(ctx context.Context, delay time.Duration, wake signal) 
 }
 
 func (u *uploader) untilHeartbeat() time.Duration {
-	if session := u.session.Load(); session == nil || !session.heartbeat {
+	session := u.session.Load()
+	if session == nil || !session.heartbeat {
 		return time.Hour
 	}
-	return time.Until(u.lastPost.Add(2 * u.api.keepalive()))
+	return 2*u.api.keepalive() - min(time.Since(u.lastPost), time.Since(session.opened))
 }
 
 // flush returns when what is queued has been sent, or cannot be.

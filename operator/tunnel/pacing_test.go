@@ -1,0 +1,72 @@
+package tunnel
+
+import (
+	"io"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+func TestCutResponsesDoNotGrowTheBackoff(t *testing.T) {
+	var p pacing
+	for range 20 {
+		p.after(ending{err: io.ErrUnexpectedEOF}, protocol.DefaultKeepalive)
+	}
+	for range 100 {
+		cut := ending{err: io.ErrUnexpectedEOF, greeted: true, lasted: 15 * time.Second}
+		require.Less(t, p.after(cut, protocol.DefaultKeepalive), time.Second)
+	}
+}
+
+func TestFleetReturnsSpreadOut(t *testing.T) {
+	for _, keepalive := range []time.Duration{time.Second, protocol.DefaultKeepalive, time.Minute} {
+		const fleet, outage = 5000, 3 * time.Minute
+		bySecond := map[time.Duration]int{}
+		for range fleet {
+			var p pacing
+			var now time.Duration
+			for now < outage {
+				now += p.after(ending{err: io.EOF}, keepalive)
+			}
+			require.LessOrEqual(t, now-outage, 30*time.Second)
+			bySecond[now/time.Second]++
+		}
+		for _, count := range bySecond {
+			require.Less(t, count, fleet/5)
+		}
+	}
+}
+
+func TestEvictionsGrowRarer(t *testing.T) {
+	var p pacing
+	evicted := ending{err: disconnectError{protocol.Disconnect{Reason: protocol.DisconnectSuperseded}}, greeted: true}
+	for range 5 {
+		evicted.lasted = p.after(evicted, time.Second)
+	}
+	require.GreaterOrEqual(t, evicted.lasted, 32*time.Second)
+}
+
+func TestFallback(t *testing.T) {
+	stalled := ending{err: errSilent, greeted: true}
+	t.Run("a stream that stalls twice is buffered", func(t *testing.T) {
+		var f fallback
+		require.False(t, f.switches(stalled, time.Second))
+		require.True(t, f.switches(stalled, time.Second))
+		require.Contains(t, f.cause, "buffer")
+	})
+	t.Run("not if keepalives came through", func(t *testing.T) {
+		var f fallback
+		for range 5 {
+			require.False(t, f.switches(ending{err: errSilent, greeted: true, flowed: true}, time.Second))
+		}
+	})
+	t.Run("an outage is no reason to go on polling", func(t *testing.T) {
+		var f fallback
+		require.True(t, f.switches(ending{err: errNoHello}, time.Hour))
+		require.False(t, f.switches(ending{err: errSilent, polling: true}, time.Hour))
+		require.Empty(t, f.cause)
+	})
+}
