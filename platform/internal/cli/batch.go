@@ -99,7 +99,7 @@ func (a *app) enqueueBatches(ctx context.Context, cluster string, commandType pr
 	var commands []admin.Command
 	for len(batches) > 0 {
 		next := batches[0]
-		command, err := a.client.Enqueue(ctx, cluster, next.request(commandType, ttl), onceOnly())
+		command, err := a.enqueue(ctx, cluster, next.request(commandType, ttl))
 		if problem, ok := errors.AsType[*protocol.Problem](err); ok && problem.Status == http.StatusRequestEntityTooLarge {
 			if len(next) == 1 {
 				return commands, fmt.Errorf("%s: %s: %w", next[0].Position, next[0].Ref, err)

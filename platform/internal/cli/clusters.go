@@ -15,7 +15,7 @@ import (
 func (a *app) clustersCommand() *cobra.Command {
 	cmd := group("clusters", "List, approve, label and remove clusters",
 		a.clustersListCommand(), a.clustersGetCommand(), a.approveCommand(), a.rejectCommand(), a.revokeCommand(),
-		a.clustersDeleteCommand(), a.labelCommand(), a.rotateKeyCommand())
+		a.clustersDeleteCommand(), a.labelCommand(), a.manifestCommand(), a.rotateKeyCommand())
 	cmd.Aliases = []string{"cluster"}
 	return cmd
 }

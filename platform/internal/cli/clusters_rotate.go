@@ -17,7 +17,7 @@ func (a *app) rotateKeyCommand() *cobra.Command {
 			return err
 		}
 		request := admin.CommandRequest{Type: protocol.CommandRotateKey, TTLSeconds: d.ttl.seconds()}
-		command, err := a.client.Enqueue(ctx, name, request, onceOnly())
+		command, err := a.enqueue(ctx, name, request)
 		if err != nil {
 			return err
 		}

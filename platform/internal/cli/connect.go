@@ -33,7 +33,7 @@ func (a *app) connect() error {
 		saved = login{} // it belongs to another platform
 	}
 	s.caFile, s.cluster = cmp.Or(s.caFile, saved.CAFile), cmp.Or(s.cluster, saved.Cluster)
-	if err := checkURL(s.url); err != nil {
+	if _, err := parseURL(s.url); err != nil {
 		return err
 	}
 	if err := a.findToken(saved.Token); err != nil {
@@ -42,14 +42,14 @@ func (a *app) connect() error {
 	return a.makeClient()
 }
 
-func checkURL(address string) error {
+func parseURL(address string) (*url.URL, error) {
 	if strings.Contains(address, "@") {
-		return exitf(exitUsage, "the platform's URL must not hold a user name or password")
+		return nil, exitf(exitUsage, "the platform's URL must not hold a user name or password")
 	}
 	if _, err := admin.NewClient(address, "", nil); err != nil {
-		return badInput(err)
+		return nil, badInput(err)
 	}
-	return nil
+	return url.Parse(address)
 }
 
 func (a *app) findToken(saved string) (err error) {
@@ -154,12 +154,6 @@ func (a *app) info(ctx context.Context) (*admin.Info, error) {
 	return info, nil
 }
 
-// isPlainToAfar reports whether address is unencrypted and leaves this machine.
-func isPlainToAfar(address string) bool {
-	parsed, err := url.Parse(address)
-	return err == nil && parsed.Scheme == "http" && !isLoopback(parsed.Hostname())
-}
-
-func isLoopback(host string) bool {
-	return host == "localhost" || net.ParseIP(host).IsLoopback()
+func isLoopback(address *url.URL) bool {
+	return address.Hostname() == "localhost" || net.ParseIP(address.Hostname()).IsLoopback()
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 
@@ -28,6 +29,24 @@ func (d *delivery) addWaitFlags(cmd *cobra.Command) {
 	cmd.Flags().Var(&d.ttl, "ttl", "stop delivering after this time; by default a command waits for ever")
 }
 
+// onceOnly returns options under which a retried call stores nothing twice.
+func onceOnly() admin.EnqueueOptions { return admin.EnqueueOptions{IdempotencyKey: rand.Text()} }
+
+// enqueue does not wait for the result, so that the command's id is known
+// however the wait then ends.
+func (a *app) enqueue(ctx context.Context, cluster string, request admin.CommandRequest) (*admin.Command, error) {
+	command, err := a.client.Enqueue(ctx, cluster, request, onceOnly())
+	a.noteDoubt(err, "commands list -c "+cluster)
+	return command, err
+}
+
+// noteDoubt warns when a write ended with no answer from the platform.
+func (a *app) noteDoubt(err error, check string) {
+	if code, _ := a.classify(err); code == exitUnreachable {
+		a.notef("The command may or may not have been stored; `appbahnctl %s` tells.", check)
+	}
+}
+
 // followUp is a further wait, for the effect of commands that succeeded.
 type followUp func(wait context.Context, commands []admin.Command) error
 
@@ -44,7 +63,7 @@ func (a *app) send(ctx context.Context, d delivery, request admin.CommandRequest
 	if err != nil {
 		return err
 	}
-	command, err := a.client.Enqueue(ctx, cluster.Name, request, onceOnly())
+	command, err := a.enqueue(ctx, cluster.Name, request)
 	if err != nil {
 		return err
 	}

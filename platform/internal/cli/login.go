@@ -41,10 +41,11 @@ func (a *app) loginCommand() *cobra.Command {
 			if s.url == "" || a.loginPath() == "" {
 				return exitf(exitUsage, "login needs the platform's URL and, where there is no home folder, --config")
 			}
-			if err := checkURL(s.url); err != nil {
+			address, err := parseURL(s.url)
+			if err != nil {
 				return err
 			}
-			if isPlainToAfar(s.url) {
+			if address.Scheme == "http" && !isLoopback(address) {
 				a.notef("Warning: %s is not encrypted, so the token can be read on its way.", s.url)
 			}
 			if err := a.askForToken(ctx); err != nil {

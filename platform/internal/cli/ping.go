@@ -58,7 +58,7 @@ func (a *app) pingAll(ctx context.Context, t target, count uint16) error {
 		for range count {
 			request := admin.CommandRequest{Type: protocol.CommandPing, TTLSeconds: (*durationFlag)(&a.settings.timeout).seconds()}
 			started := time.Now()
-			command, err := a.client.Enqueue(ctx, cluster.Name, request, onceOnly())
+			command, err := a.enqueue(ctx, cluster.Name, request)
 			if err != nil {
 				return err
 			}

@@ -28,6 +28,9 @@ type awaited struct {
 // awaitReady waits until the mirror shows every applied object as ready.
 func (a *app) awaitReady(wait context.Context, commands []admin.Command, objects []manifest.Object, many bool) error {
 	pending, err := a.appliedObjects(wait, commands, objects)
+	if err != nil && wait.Err() != nil {
+		return exitf(exitUnfinished, "%s: applied, but the status could not be read", a.gaveUp(wait))
+	}
 	if err != nil {
 		return err
 	}

@@ -75,7 +75,7 @@ func (r *retrier) RoundTrip(request *http.Request) (*http.Response, error) {
 			r.noted = true
 			r.notef("No answer from the platform (%s); trying again.", cause)
 		}
-		if err := sleep(ctx, backoff/2+rand.N(backoff/2)); err != nil { //nolint:gosec // Jitter is no secret.
+		if err := sleep(ctx, backoff/2+rand.N(backoff/2)); err != nil {
 			return nil, err
 		}
 	}

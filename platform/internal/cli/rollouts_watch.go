@@ -20,6 +20,7 @@ const watchPoll = 500 * time.Millisecond
 func (a *app) rollOut(ctx context.Context, d delivery, request admin.CommandRequest, then followUp) error {
 	rollout, err := a.client.CreateRollout(ctx, admin.RolloutRequest{CommandRequest: request, Selector: d.selector, All: d.all}, onceOnly())
 	if err != nil {
+		a.noteDoubt(err, "rollouts list")
 		return err
 	}
 	report := rolloutReport{Rollout: *rollout, Commands: []admin.RolloutCommand{}}

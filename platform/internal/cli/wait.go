@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
@@ -37,7 +36,7 @@ func poll(ctx context.Context, check func() (bool, error)) (bool, error) {
 			return done, err
 		}
 		if sleep(ctx, pause) != nil {
-			return false, nil //nolint:nilerr // The end of the wait is a result.
+			return false, nil
 		}
 	}
 }
@@ -49,9 +48,6 @@ func (a *app) gaveUp(ctx context.Context) string {
 	}
 	return "timed out after " + a.settings.timeout.String()
 }
-
-// onceOnly returns options under which a retried call stores nothing twice.
-func onceOnly() admin.EnqueueOptions { return admin.EnqueueOptions{IdempotencyKey: rand.Text()} }
 
 // await updates command until it is final or the wait is over.
 func (a *app) await(wait context.Context, command *admin.Command) error {

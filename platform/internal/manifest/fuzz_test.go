@@ -1,0 +1,35 @@
+package manifest_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/platform/internal/manifest"
+)
+
+// FuzzParse holds that an error names its file, and that an object which was
+// read survives being written as JSON and read again.
+func FuzzParse(f *testing.F) {
+	for _, text := range savedForms() {
+		f.Add([]byte(text))
+	}
+	for _, broken := range brokenFiles() {
+		f.Add([]byte(broken.text))
+	}
+	f.Add([]byte(policy))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		file := manifest.File{Name: "app.yaml", Data: data}
+		if _, err := manifest.ParseQuotaRBAC(file); err != nil {
+			require.Regexp(t, `^app\.yaml:`, err.Error())
+		}
+		objects, err := manifest.Parse(file, "shop")
+		if err != nil {
+			require.Regexp(t, `^app\.yaml:[1-9][0-9]*: `, err.Error())
+		}
+		for _, object := range objects {
+			require.NoError(t, object.Ref.Validate())
+			require.Equal(t, []string{string(object.JSON)}, parseAll(t, string(object.JSON), "shop"))
+		}
+	})
+}

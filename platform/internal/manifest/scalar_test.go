@@ -1,0 +1,97 @@
+package manifest_test
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+	kubeyaml "sigs.k8s.io/yaml"
+
+	"github.com/appbahn/tunnel/platform/internal/manifest"
+)
+
+// TestMain fixes the seed before the flags are parsed, so that -rapid.seed overrides it.
+func TestMain(m *testing.M) {
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "1000")); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// requireAsKubectl compares with the library that kubectl reads YAML with.
+func requireAsKubectl(t require.TestingT, text string) {
+	want, err := kubeyaml.YAMLToJSON([]byte(text))
+	require.NoError(t, err, text)
+	got, err := manifest.ParseOpaque(yamlFile(text))
+	require.NoError(t, err, text)
+	require.JSONEq(t, string(want), string(got), text)
+}
+
+func TestValuesReadAsInKubectl(t *testing.T) {
+	t.Parallel()
+	for _, scalar := range []string{
+		"yes", "No", "on", "OFF", "y", "n", "oN", "True", "~", "null", "", `"yes"`, "'012'",
+		"0644", "0o644", "0x1F", "0b101", "-0b11", "089", "1_000", "+12", "-0", "1e3", "1.10", "1.", ".5", "1e999",
+		"12:30", "1.2.3", "2024-01-02", "2024-01-02T03:04:05Z", "500m", "=", "-.", "_1",
+		"!!str 12", "!!int '12'", "!!float 1", "!!bool yes", "!!binary aGk=", "|\n  yes\n", ">-\n  a\n  b\n",
+		"{on: a, 80: b, 1.5: c}",
+		"{base: &b {p: 1, q: 2}, same: *b, more: {<<: *b, q: 3}, late: {q: 3, <<: *b}, both: {<<: [*b, {p: 9, r: 4}]}}",
+		`{"<<": a}`,
+	} {
+		requireAsKubectl(t, "value: "+scalar)
+	}
+}
+
+func TestAnythingLikeANumberReadsAsInKubectl(t *testing.T) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		requireAsKubectl(t, "value: "+rapid.StringMatching(`[-+]?[0-9][0-9_.exo+-]{0,6}`).Draw(t, "scalar"))
+	})
+}
+
+func TestLargeIntegersKeepEveryDigit(t *testing.T) {
+	t.Parallel()
+	const want = `{"a":9007199254740993,"b":-9223372036854775808,"c":123456789012345678901234567890}`
+	for _, text := range []string{want, "a: 9007199254740993\nb: -9223372036854775808\nc: 123456789012345678901234567890"} {
+		got, err := manifest.ParseOpaque(yamlFile(text))
+		require.NoError(t, err)
+		require.Equal(t, want, string(got))
+	}
+}
+
+func TestToYAMLKeepsOrderAndDigits(t *testing.T) {
+	t.Parallel()
+	text, err := manifest.ToYAML([]byte(`{"z":9007199254740993,"a":["no","1.0","",null,true,{}],"text":"x\ny\n","on":"a: b"}`))
+	require.NoError(t, err)
+	require.Equal(t, `z: 9007199254740993
+a:
+- "no"
+- "1.0"
+- ""
+- null
+- true
+- {}
+text: |
+  x
+  y
+"on": 'a: b'
+`, string(text))
+}
+
+func TestToYAMLReadsBackTheSame(t *testing.T) {
+	t.Parallel()
+	tricky := rapid.OneOf(rapid.String(), rapid.StringOf(rapid.RuneFrom([]rune("yno01.e<:#-' \"\\\n\r\t\u0085\u2028\ufeff🌍"))))
+	rapid.Check(t, func(t *rapid.T) {
+		want, err := json.Marshal(map[string]string{"k" + tricky.Draw(t, "key"): tricky.Draw(t, "value")})
+		require.NoError(t, err)
+		text, err := manifest.ToYAML(want)
+		require.NoError(t, err)
+		got, err := manifest.ParseOpaque(manifest.File{Name: "out.yaml", Data: text})
+		require.NoError(t, err)
+		require.JSONEq(t, string(want), string(got))
+		requireAsKubectl(t, string(text))
+	})
+}
