@@ -20,6 +20,9 @@ import (
 // DefaultLeaseDuration is how long a standby waits for a leader that died without a word.
 const DefaultLeaseDuration = 15 * time.Second
 
+// maxRetryPeriod keeps a long Lease from slowing an orderly handover.
+const maxRetryPeriod = 2 * time.Second
+
 // Lease is the lock of a Manager's leader election, in a form that can be checked.
 type Lease struct{ lock *lease.Lease }
 
@@ -37,7 +40,7 @@ func ElectLeader(config *rest.Config, options *manager.Options) (*Lease, error) 
 	}
 	options.LeaseDuration = &duration
 	options.RenewDeadline = cmp.Or(options.RenewDeadline, ptr.To(duration*2/3))
-	options.RetryPeriod = cmp.Or(options.RetryPeriod, ptr.To(duration*2/15))
+	options.RetryPeriod = cmp.Or(options.RetryPeriod, ptr.To(min(duration*2/15, maxRetryPeriod)))
 
 	config = rest.CopyConfig(config)
 	config.QPS, config.RateLimiter = -1, nil

@@ -53,6 +53,9 @@ type Options struct {
 	// Lease, from [ElectLeader], is checked before every write. Without it, a
 	// pod that froze while it led can undo a later command when it wakes.
 	Lease *Lease
+	// Apps, if set, also runs the App controller and keeps the platform's
+	// snapshots. The App CRD must be installed, and Tunnel.Snapshots nil.
+	Apps *AppOptions
 }
 
 // Add makes the tunnel run while mgr leads. Register handlers of your own on
@@ -89,6 +92,8 @@ func (o Options) validate() error {
 		return errors.New("CommandTimeout is negative")
 	case o.Tunnel.Objects != nil:
 		return errors.New("Tunnel.Objects must be nil: the operator supplies the mirror")
+	case o.Apps != nil && o.Tunnel.Snapshots != nil:
+		return errors.New("with Apps, Tunnel.Snapshots must be nil: the operator keeps the snapshots")
 	}
 	return nil
 }
@@ -106,6 +111,9 @@ type assembly struct {
 func (a *assembly) build(ctx context.Context) error {
 	if err := a.identify(ctx); err != nil {
 		return err
+	}
+	if a.options.Apps != nil {
+		return a.buildWithApps()
 	}
 	if err := a.addMirrorAndHandlers(); err != nil {
 		return err

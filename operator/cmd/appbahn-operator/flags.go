@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -48,9 +49,18 @@ func (d definer) text(into *string, name, variable, preset, usage string) {
 	}})
 }
 
+// list replaces its default when it is first set, and grows after that.
 func (d definer) list(into *[]string, name, variable, preset, usage string) {
-	d.add(name, variable, usage, &value{"list", preset, func(text string) error {
-		*into = strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	var flag *pflag.Flag
+	flag = d.add(name, variable, usage, &value{"list", preset, func(text string) error {
+		entries := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		if len(entries) == 0 && text != "" { // An empty list would allow every namespace.
+			return errors.New("it names nothing")
+		}
+		if flag != nil && flag.Changed {
+			entries = append(*into, entries...)
+		}
+		*into = entries
 		return nil
 	}})
 }
@@ -74,13 +84,20 @@ func (d definer) count(into *int, name, variable string, preset int, usage strin
 }
 
 func (d definer) duration(into *time.Duration, name, variable string, preset time.Duration, usage string) {
-	d.add(name, variable, usage, &value{"duration", preset.String(), func(text string) (err error) {
+	d.add(name, variable, usage, &value{"duration", shortDuration(preset), func(text string) (err error) {
 		if *into, err = time.ParseDuration(text); err != nil || *into <= 0 {
 			return errors.New("it must be a time above 0, such as 30s or 2m")
 		}
 		return nil
 	}})
 }
+
+// shortDuration writes 6h for 6h0m0s.
+func shortDuration(d time.Duration) string {
+	return zeroUnits.ReplaceAllString(d.String(), "$1")
+}
+
+var zeroUnits = regexp.MustCompile(`([hm])(0m)?0s$`)
 
 func (d definer) level(into *slog.Level, name, variable, usage string) {
 	d.add(name, variable, usage, &value{"string", "info", func(text string) error {

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -38,7 +39,11 @@ func newCommand(getenv func(string) string) *cobra.Command {
 			if err := s.load(cmd.Flags(), getenv); err != nil {
 				return err
 			}
-			return run(cmd.Context(), s)
+			err := run(cmd.Context(), s)
+			if errors.Is(err, context.Canceled) && cmd.Context().Err() != nil {
+				return nil // Told to stop while it was starting.
+			}
+			return err
 		},
 	}
 	root.CompletionOptions.DisableDefaultCmd = true

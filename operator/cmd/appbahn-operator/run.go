@@ -47,6 +47,7 @@ func run(ctx context.Context, s *settings) error {
 		return err
 	}
 	s.options.Tunnel.Logger, s.options.Tunnel.Metrics = logger, metrics.Registry
+	s.options.Apps = &operator.AppOptions{Webhook: s.webhook}
 	if _, err := operator.Add(ctx, mgr, s.options); err != nil {
 		return err
 	}

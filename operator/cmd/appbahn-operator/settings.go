@@ -14,6 +14,7 @@ import (
 
 type settings struct {
 	options operator.Options
+	webhook operator.WebhookOptions
 
 	kubeconfig                  string
 	leaderElection              bool
@@ -26,7 +27,7 @@ type settings struct {
 // define lists every setting. docs/operator-settings.md is held to it by a test.
 func (s *settings) define(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	d, o, t := definer{flags}, &s.options, &s.options.Tunnel
+	d, o, t, w := definer{flags}, &s.options, &s.options.Tunnel, &s.webhook
 
 	d.text(&t.PlatformURL, "platform-url", "OPERATOR_TUNNEL_PLATFORMBASEURL", "", "the platform's address; required")
 	d.toggle(&t.AllowHTTP, "allow-http", "OPERATOR_TUNNEL_ALLOWHTTP", false, "allow http:// beyond loopback and .svc names")
@@ -49,6 +50,12 @@ func (s *settings) define(flags *pflag.FlagSet) {
 	d.text(&o.Namespace, "namespace", "OPERATOR_NAMESPACE", "", "the operator's own namespace; unset means the pod's, or else "+defaultNamespace)
 	d.toggle(&s.leaderElection, "leader-election", "OPERATOR_LEADER_ELECTION", true, "let only the holder of a Lease connect")
 	d.duration(&s.leaseDuration, "lease-duration", "OPERATOR_LEASE_DURATION", operator.DefaultLeaseDuration, "how long a standby waits for a dead leader")
+
+	d.text(&w.Listen, "webhook-listen", "OPERATOR_WEBHOOK_LISTEN", "", "address of the admission webhook; off if unset")
+	d.text(&w.Service, "webhook-service", "OPERATOR_WEBHOOK_SERVICE", "", "the Service that leads to the webhook, in a pod")
+	d.text(&w.URL, "webhook-url", "OPERATOR_WEBHOOK_URL", "", "the URL that leads to the webhook, outside a pod")
+	d.text(&w.Configuration, "webhook-configuration", "OPERATOR_WEBHOOK_CONFIGURATION", "appbahn-operator", "the name of the ValidatingWebhookConfiguration")
+	d.text(&w.PodName, "pod-name", "OPERATOR_POD_NAME", "", "this pod's name, to label it while it leads")
 
 	d.text(&s.healthListen, "health-listen", "OPERATOR_HEALTH_LISTEN", "", "address of /healthz and /readyz; off if unset")
 	d.text(&s.metricsListen, "metrics-listen", "OPERATOR_METRICS_LISTEN", "", "address of /metrics; off if unset")

@@ -46,7 +46,9 @@ func TestAKindMayComeAndGoAndComeBack(t *testing.T) {
 	f.awaitServed("", false)
 	require.Empty(t, f.list())
 
-	f.eventually(func(c *assert.CollectT) { assert.Error(c, cluster.Get(t.Context(), client.ObjectKeyFromObject(crd), crd)) })
+	f.eventually(func(c *assert.CollectT) {
+		assert.Error(c, cluster.Get(t.Context(), client.ObjectKeyFromObject(crd), crd))
+	})
 	f.installWidgets()
 	f.widget("v1", "second")
 	f.await("Widget/second")
