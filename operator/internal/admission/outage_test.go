@@ -43,6 +43,26 @@ func TestWithTheOperatorDownWritesFailButCleanupGoesOn(t *testing.T) {
 	require.Empty(t, left.Items)
 }
 
+func TestAFinalizerPassesWhenItsControllerRespellsTheSpec(t *testing.T) {
+	f := start(t)
+	specs := map[string]string{
+		"numbers": `{"spec":{"cpu":2,"memory":"1024Mi","expose":false,"env":[]}}`,
+		"texts":   `{"spec":{"cpu":"0.5","env":[{"name":"A","value":""},{"name":"B","valueFrom":{"secretKeyRef":{"name":"s","key":"k"}}}]}}`,
+	}
+	for name, spec := range specs {
+		require.NoError(t, f.create(f.operator, name, 1))
+		require.NoError(t, f.patch(f.operator, name, spec))
+	}
+	f.stop()
+
+	for name := range specs {
+		var app appv1.App
+		require.NoError(t, cluster.Get(t.Context(), client.ObjectKey{Namespace: f.namespace, Name: name}, &app))
+		app.Finalizers = []string{"example.com/hold"}
+		require.NoError(t, cluster.Update(t.Context(), &app), name)
+	}
+}
+
 func TestPolicyAndUseHoldAfterARestart(t *testing.T) {
 	f := start(t)
 	f.limit(protocol.Limits{Replicas: most(3)})

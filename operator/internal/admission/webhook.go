@@ -21,7 +21,7 @@ import (
 
 const (
 	requestTimeout  = 30 * time.Second
-	shutdownTimeout = 3 * time.Second
+	shutdownTimeout = 5 * time.Second
 )
 
 // Webhook listens only while its operator leads, because the reservations that

@@ -1,10 +1,14 @@
 package admission
 
 import (
+	"fmt"
+	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	appv1 "github.com/appbahn/tunnel/operator/api/v1"
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -43,7 +47,19 @@ func TestEveryKindOfWriteNeedsTheRight(t *testing.T) {
 	require.NoError(t, f.create(f.member, "web", 2))
 
 	stranger := f.as("stranger")
-	requireDenied(t, f.patch(stranger, "web", `{"spec":{"image":"other"}}`), "may not write")
+	// The configuration lists the spec's fields, so a new one must be added there.
+	changes := map[string]string{
+		"image": `"other"`, "replicas": `0`, "cpu": `"101m"`, "memory": `null`, "env": `[{"name":"A"}]`, "port": `80`, "expose": `true`,
+	}
+	for field := range reflect.TypeFor[appv1.AppSpec]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		require.Contains(t, changes, name)
+		requireDenied(t, f.patch(stranger, "web", fmt.Sprintf(`{"spec":{%q:%s}}`, name, changes[name])), "may not write")
+	}
+	const fromSecret = `{"spec":{"env":[{"name":"A","value":"a"},{"name":"B","valueFrom":{"secretKeyRef":{"name":"s","key":"k"}}}]}}`
+	require.NoError(t, f.patch(f.member, "web", fromSecret))
+	requireDenied(t, f.patch(stranger, "web", strings.Replace(fromSecret, `"a"`, `"other"`, 1)), "may not write")
+	requireDenied(t, f.patch(stranger, "web", strings.Replace(fromSecret, `"k"`, `"other"`, 1)), "may not write")
 	requireDenied(t, f.patch(stranger, "web", `{"metadata":{"labels":{"team":"other"}}}`), "may not write")
 	requireDenied(t, f.scale(stranger, "web", 0), "may not write")
 	requireDenied(t, stranger.Delete(t.Context(), f.app("web", 0)), "may not write")

@@ -683,8 +683,18 @@ webhooks:
       port: 443
   failurePolicy: Fail
   matchConditions:
-  - expression: request.operation != 'UPDATE' || object.spec != oldObject.spec ||
-      object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+  - expression: |-
+      request.operation != 'UPDATE' || [[object, oldObject].map(app, [
+
+        dyn(app.metadata.?labels.orValue({})),
+        dyn(app.spec.?image),
+        dyn(app.spec.?replicas),
+        dyn(app.spec.?port),
+        dyn(app.spec.?expose.orValue(false)),
+        dyn(quantity(string(app.spec.?cpu.orValue(0)))),
+        dyn(quantity(string(app.spec.?memory.orValue(0)))),
+        dyn(app.spec.?env.orValue([]).map(e, [dyn(e.name), dyn(e.?value.orValue('')), dyn(e.?valueFrom)]))
+      ])].exists(pair, pair[0] != pair[1])
     name: changes-spec-or-labels
   - expression: request.operation != 'DELETE' || !authorizer.group('').resource('namespaces').name(request.namespace).check('delete').allowed()
     name: not-a-cleanup
