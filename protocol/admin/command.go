@@ -82,6 +82,14 @@ type CommandFilter struct {
 	NewestFirst bool
 }
 
+func (f CommandFilter) query(page Page) url.Values {
+	query := page.query(map[string]string{"state": string(f.State)})
+	if f.Unfinished {
+		query.Set("unfinished", "true")
+	}
+	return query
+}
+
 func waitQuery(wait time.Duration) url.Values {
 	if wait <= 0 {
 		return nil
@@ -108,10 +116,7 @@ func (c *Client) GetCommand(ctx context.Context, id string, wait time.Duration) 
 
 // ListCommands returns a cluster's queue and its history.
 func (c *Client) ListCommands(ctx context.Context, cluster string, filter CommandFilter, page Page) (*List[Command], error) {
-	query := page.query(map[string]string{"state": string(filter.State)})
-	if filter.Unfinished {
-		query.Set("unfinished", "true")
-	}
+	query := filter.query(page)
 	if filter.NewestFirst {
 		query.Set("order", "desc")
 	}

@@ -73,9 +73,10 @@ func (c *Client) ListRollouts(ctx context.Context, page Page) (*List[Rollout], e
 	return get[List[Rollout]](ctx, c, "/rollouts", page.query(nil))
 }
 
-// ListRolloutCommands returns a rollout's commands by cluster name.
-func (c *Client) ListRolloutCommands(ctx context.Context, id string, page Page) (*List[RolloutCommand], error) {
-	return get[List[RolloutCommand]](ctx, c, rolloutPath(id)+"/commands", page.query(nil))
+// ListRolloutCommands returns a rollout's commands by cluster name, whatever
+// order the filter asks for.
+func (c *Client) ListRolloutCommands(ctx context.Context, id string, filter CommandFilter, page Page) (*List[RolloutCommand], error) {
+	return get[List[RolloutCommand]](ctx, c, rolloutPath(id)+"/commands", filter.query(page))
 }
 
 // CancelRollout cancels the commands that are not final. It undoes nothing.

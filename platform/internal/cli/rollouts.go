@@ -58,7 +58,7 @@ func (a *app) rolloutsListCommand() *cobra.Command {
 
 func (a *app) reportOn(ctx context.Context, rollout *admin.Rollout) (rolloutReport, error) {
 	commands, err := admin.All(func(page admin.Page) (*admin.List[admin.RolloutCommand], error) {
-		return a.client.ListRolloutCommands(ctx, rollout.ID, page)
+		return a.client.ListRolloutCommands(ctx, rollout.ID, admin.CommandFilter{}, page)
 	})
 	return rolloutReport{*rollout, commands}, err
 }

@@ -1,0 +1,151 @@
+package platform
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// Config sets up a platform. It needs one of DB, DatabaseURL and DataDir, of
+// which the first that is set counts. Any other field may stay zero.
+type Config struct {
+	// DB is your own pool: PostgreSQL through pgx's stdlib driver, or SQLite
+	// with a busy timeout and immediate transactions. The platform adds the
+	// tables cluster and tunnel_* to it, keeps one of its PostgreSQL
+	// connections for LISTEN, and never closes it.
+	DB *sql.DB
+	// DatabaseURL names a PostgreSQL database, which any number of replicas can share.
+	DatabaseURL string
+	// DataDir is the folder of an SQLite file, which needs no server and suits one replica.
+	DataDir string
+	// DatabaseConnections is the fixed size of a pool that the platform opens
+	// itself, 16 by default. It need not grow with the fleet.
+	DatabaseConnections int
+
+	// AdminToken may do anything, as the actor "admin". Without it only named
+	// tokens work, and only this token or AuthenticateAdmin can make the first.
+	AdminToken string
+	// AuthenticateAdmin replaces tokens and console sessions on the admin API.
+	// An error that is not a [*protocol.Problem] becomes a 401 with its text.
+	// If it trusts cookies, it must also defend against cross-site requests.
+	AuthenticateAdmin func(*http.Request) (admin.Principal, error)
+
+	// LocalPublicKey returns the PEM of the key that approves itself, or
+	// nothing. It is read anew for each registration of an unknown key.
+	LocalPublicKey func(context.Context) ([]byte, error)
+	// Approve may let in a name that has no approved or revoked key. Anyone
+	// can register, so decide by the fingerprint or the join token and not by
+	// the name. With an error the operator asks again later.
+	Approve func(context.Context, Registration) (bool, error)
+
+	// Keepalive is K, 15 s by default. A shorter one notices a lost cluster
+	// sooner and costs more when idle. It must stay under every proxy's idle limit.
+	Keepalive time.Duration
+	// Retention is how long final commands, and so their idempotency keys, and
+	// status events are kept: 7 days by default.
+	Retention time.Duration
+	// AuditRetention is how long the audit trail and admission decisions are
+	// kept: 90 days by default.
+	AuditRetention time.Duration
+	// Limits protect the platform from its callers.
+	Limits Limits
+
+	// Logger is [slog.Default] when nil.
+	Logger *slog.Logger
+	// Metrics gets the platform's collectors. With nil they are not exported.
+	Metrics prometheus.Registerer
+}
+
+// Registration is a key that asks to be approved. Nothing in it is signed.
+type Registration struct {
+	ClusterName string
+	// Fingerprint is the lower-case hex SHA-256 of the key's PKIX DER.
+	Fingerprint string
+	// JoinToken is what the operator sent, if it is no valid token of the
+	// platform's, so it can carry a secret of your own.
+	JoinToken string
+}
+
+// Limits bound what callers can make the platform hold. A zero field takes its
+// value from [DefaultConfig].
+type Limits struct {
+	// RegisterBytes bounds the one body that needs no token.
+	RegisterBytes int64
+	// BodyBytes bounds any other body after decompression, and so a payload.
+	// Keep it under the operators' frame limit.
+	BodyBytes int64
+	// JSONDepth bounds the nesting of a body.
+	JSONDepth int
+	// CommandObjects bounds the objects of one apply, diff or delete.
+	CommandObjects int
+	// UnfinishedCommands bounds each cluster's queue.
+	UnfinishedCommands int64
+	// PendingKeysPerSecond and PendingKeysBurst bound new keys, on each replica.
+	PendingKeysPerSecond, PendingKeysBurst int
+	// PendingKeysPerName and PendingKeys bound the keys that wait for an admin.
+	PendingKeysPerName, PendingKeys int
+	// PendingKeyTTL drops a key that has not been offered for that long.
+	PendingKeyTTL time.Duration
+	// EventsPerCluster keeps only that many of a cluster's latest status events.
+	EventsPerCluster int
+}
+
+// DefaultConfig returns the values that zero fields stand for.
+func DefaultConfig() Config {
+	const day = 24 * time.Hour
+	return Config{
+		DatabaseConnections: 16, Keepalive: protocol.DefaultKeepalive, Retention: 7 * day, AuditRetention: 90 * day,
+		Limits: Limits{
+			RegisterBytes: protocol.DefaultMaxRegisterBytes, BodyBytes: protocol.DefaultMaxBodyBytes,
+			JSONDepth: protocol.DefaultMaxJSONDepth, CommandObjects: protocol.DefaultMaxCommandObjects,
+			UnfinishedCommands: 100_000, PendingKeysPerSecond: 20, PendingKeysBurst: 500,
+			PendingKeysPerName: 5, PendingKeys: 5000, PendingKeyTTL: day, EventsPerCluster: 5000,
+		},
+	}
+}
+
+func (c *Config) complete() error {
+	defaults := DefaultConfig()
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	limits := &c.Limits
+	err := errors.Join(
+		fill("DatabaseConnections", &c.DatabaseConnections, defaults.DatabaseConnections),
+		fill("Keepalive", &c.Keepalive, defaults.Keepalive),
+		fill("Retention", &c.Retention, defaults.Retention),
+		fill("AuditRetention", &c.AuditRetention, defaults.AuditRetention),
+		fill("Limits.RegisterBytes", &limits.RegisterBytes, defaults.Limits.RegisterBytes),
+		fill("Limits.BodyBytes", &limits.BodyBytes, defaults.Limits.BodyBytes),
+		fill("Limits.JSONDepth", &limits.JSONDepth, defaults.Limits.JSONDepth),
+		fill("Limits.CommandObjects", &limits.CommandObjects, defaults.Limits.CommandObjects),
+		fill("Limits.UnfinishedCommands", &limits.UnfinishedCommands, defaults.Limits.UnfinishedCommands),
+		fill("Limits.PendingKeysPerSecond", &limits.PendingKeysPerSecond, defaults.Limits.PendingKeysPerSecond),
+		fill("Limits.PendingKeysBurst", &limits.PendingKeysBurst, defaults.Limits.PendingKeysBurst),
+		fill("Limits.PendingKeysPerName", &limits.PendingKeysPerName, defaults.Limits.PendingKeysPerName),
+		fill("Limits.PendingKeys", &limits.PendingKeys, defaults.Limits.PendingKeys),
+		fill("Limits.PendingKeyTTL", &limits.PendingKeyTTL, defaults.Limits.PendingKeyTTL),
+		fill("Limits.EventsPerCluster", &limits.EventsPerCluster, defaults.Limits.EventsPerCluster),
+	)
+	if err == nil && c.Keepalive < minKeepalive {
+		err = fmt.Errorf("the keepalive interval is %s and must be at least %s", c.Keepalive, minKeepalive)
+	}
+	return err
+}
+
+const minKeepalive = 100 * time.Millisecond
+
+func fill[T ~int | ~int64](name string, value *T, fallback T) error {
+	if *value = cmp.Or(*value, fallback); *value < 0 {
+		return fmt.Errorf("Config.%s is negative", name)
+	}
+	return nil
+}

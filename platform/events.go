@@ -1,0 +1,71 @@
+package platform
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+	"sync"
+
+	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
+	"github.com/appbahn/tunnel/platform/internal/mirror"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// ErrRetry, wrapped in an event handler's error, makes the operator send the
+// batch again. The cluster's later events wait until it is taken.
+var ErrRetry = errors.New("try again later")
+
+// HandleEvent passes events of a type of your own, such as
+// acme.example/backup-done, to handle, in each cluster's order. An event may
+// come more than once. An error or a panic rejects it for good, unless the
+// error wraps [ErrRetry]. Register the handler on every replica.
+func HandleEvent[Event any](p *Platform, eventType protocol.EventType, handle func(ctx context.Context, clusterName string, event Event) error) error {
+	if !eventType.IsCustom() {
+		return fmt.Errorf("event type %q must have the form acme.example/name", eventType)
+	}
+	return p.events.add(eventType, func(ctx context.Context, clusterName string, payload json.RawMessage) (err error) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				p.config.Logger.Error("An event handler panicked", "cluster", clusterName, "type", eventType, "cause", cause, "stack", string(debug.Stack()))
+				err = errors.New("the platform's handler panicked")
+			}
+		}()
+		var event Event
+		if len(payload) > 0 {
+			if err := json.Unmarshal(payload, &event); err != nil {
+				return fmt.Errorf("payload: %w", jsoncheck.Explain(err))
+			}
+		}
+		if err = handle(ctx, clusterName, event); errors.Is(err, ErrRetry) {
+			return protocol.NewProblem(http.StatusServiceUnavailable, protocol.CodeUnavailable, "%v", err)
+		}
+		return err
+	})
+}
+
+type eventHandlers struct {
+	mu     sync.RWMutex
+	byType map[protocol.EventType]mirror.Handler
+}
+
+func (h *eventHandlers) add(eventType protocol.EventType, handler mirror.Handler) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.byType[eventType] != nil {
+		return fmt.Errorf("event type %q already has a handler", eventType)
+	}
+	if h.byType == nil {
+		h.byType = map[protocol.EventType]mirror.Handler{}
+	}
+	h.byType[eventType] = handler
+	return nil
+}
+
+func (h *eventHandlers) find(eventType protocol.EventType) mirror.Handler {
+	h.mu.RLock()
+	defer h.mu.RUnlock()
+	return h.byType[eventType]
+}

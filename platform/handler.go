@@ -1,0 +1,95 @@
+package platform
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/appbahn/tunnel/platform/internal/adminapi"
+	"github.com/appbahn/tunnel/platform/internal/console"
+	"github.com/appbahn/tunnel/platform/internal/tunnelapi"
+	"github.com/appbahn/tunnel/platform/internal/web"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// Handler serves both APIs, the console, /healthz and /readyz. Below a prefix,
+// wrap it in [http.StripPrefix].
+func (p *Platform) Handler() http.Handler {
+	e := p.newEcho()
+	pages := console.New(p.access, p.config.Logger)
+	p.tunnelAPI().Register(e)
+	p.adminAPI(pages).Register(e)
+	pages.Register(e)
+	probes := []string{http.MethodGet, http.MethodHead}
+	e.Match(probes, "/healthz", func(c echo.Context) error { return c.String(http.StatusOK, "ok\n") })
+	e.Match(probes, "/readyz", func(c echo.Context) error {
+		if err := p.Ready(c.Request().Context()); err != nil {
+			return err
+		}
+		return c.String(http.StatusOK, "ok\n")
+	})
+	return e
+}
+
+// TunnelHandler serves only what operators call, at [protocol.BasePath].
+// Middleware around it must not buffer or compress responses.
+func (p *Platform) TunnelHandler() http.Handler {
+	e := p.newEcho()
+	p.tunnelAPI().Register(e)
+	return e
+}
+
+// AdminHandler serves only the admin API, at [admin.BasePath], so that it can
+// stay off the port that clusters reach.
+func (p *Platform) AdminHandler() http.Handler {
+	e := p.newEcho()
+	p.adminAPI(nil).Register(e)
+	return e
+}
+
+func (p *Platform) newEcho() *echo.Echo { return web.NewEcho(p.config.Logger, p.metrics.Refusals) }
+
+func (p *Platform) bodyLimits() web.Body {
+	return web.Body{MaxBytes: p.config.Limits.BodyBytes, Setting: "PLATFORM_MAX_BODY_BYTES", MaxDepth: p.config.Limits.JSONDepth}
+}
+
+func (p *Platform) tunnelAPI() *tunnelapi.API {
+	return &tunnelapi.API{
+		Clusters: p.clusters, Queue: p.queue, Mirror: p.mirror, Hub: p.hub, Body: p.bodyLimits(),
+		RegisterBody: web.Body{MaxBytes: p.config.Limits.RegisterBytes, Setting: "PLATFORM_MAX_REGISTER_BYTES", MaxDepth: p.config.Limits.JSONDepth},
+	}
+}
+
+// adminAPI accepts the console's cookie only where the console is served.
+func (p *Platform) adminAPI(pages *console.Console) *adminapi.API {
+	return &adminapi.API{
+		Store: p.store, Bus: p.bus, Access: p.access, Clusters: p.clusters, Queue: p.queue, Mirror: p.mirror, Body: p.bodyLimits(),
+		Info: admin.Info{
+			Version: protocol.Release, ProtocolVersions: protocol.Supported(), KeepaliveSeconds: p.hub.KeepaliveSeconds(),
+			MaxBodyBytes: p.config.Limits.BodyBytes, MaxCommandObjects: p.config.Limits.CommandObjects,
+		},
+		Authenticate: func(r *http.Request) (admin.Principal, error) {
+			switch {
+			case p.config.AuthenticateAdmin != nil:
+				return p.askEmbedder(r)
+			case pages != nil && r.Header.Get(echo.HeaderAuthorization) == "" && len(r.Cookies()) > 0:
+				return pages.Authenticate(r)
+			default:
+				return p.access.Authenticate(r.Context(), web.BearerToken(r))
+			}
+		},
+	}
+}
+
+func (p *Platform) askEmbedder(r *http.Request) (admin.Principal, error) {
+	principal, err := p.config.AuthenticateAdmin(r)
+	if _, worded := errors.AsType[*protocol.Problem](err); err != nil && !worded {
+		err = protocol.NewProblem(http.StatusUnauthorized, protocol.CodeUnauthenticated, "%v", err)
+	}
+	// With no name its commands would pass for the platform's own, and go unaudited.
+	principal.Name = cmp.Or(principal.Name, "unnamed")
+	return principal, err
+}

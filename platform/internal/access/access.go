@@ -1,0 +1,131 @@
+// Package access decides who is an admin, and issues join tokens and admin tokens.
+package access
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// bootstrapName is the actor of the token that the platform was started with.
+const bootstrapName = "admin"
+
+const consoleSessionLifetime = 12 * time.Hour
+
+// Service checks and issues tokens.
+type Service struct {
+	store *store.Store
+	// bootstrapHash is empty if the platform has no such token.
+	bootstrapHash string
+}
+
+// New returns the service. An empty bootstrap token matches nothing.
+func New(s *store.Store, bootstrapToken string) *Service {
+	service := &Service{store: s}
+	if bootstrapToken != "" {
+		service.bootstrapHash = store.HashSecret(bootstrapToken)
+	}
+	return service
+}
+
+// NewSecret returns a random token, whose prefix tells people and scanners what it is.
+func NewSecret(purpose string) string {
+	return "appbahn_" + purpose + "_" + strings.ToLower(rand.Text()+rand.Text())
+}
+
+func unauthenticated(detail string) error {
+	return protocol.NewProblem(http.StatusUnauthorized, protocol.CodeUnauthenticated, "%s", detail)
+}
+
+// Authenticate returns the holder of an admin token.
+func (s *Service) Authenticate(ctx context.Context, secret string) (admin.Principal, error) {
+	if secret == "" {
+		return admin.Principal{}, unauthenticated("the request has no admin token")
+	}
+	return s.holder(ctx, store.HashSecret(secret))
+}
+
+func (s *Service) holder(ctx context.Context, hash string) (admin.Principal, error) {
+	if subtle.ConstantTimeCompare([]byte(hash), []byte(s.bootstrapHash)) == 1 {
+		return admin.Principal{Name: bootstrapName, Role: admin.RoleAdmin}, nil
+	}
+	token, err := s.store.AdminTokenByHash(ctx, hash)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return admin.Principal{}, unauthenticated("the admin token is not known")
+	case err != nil:
+		return admin.Principal{}, err
+	case token.RevokedAt != nil:
+		return admin.Principal{}, unauthenticated("the admin token was revoked")
+	case token.ExpiresAt != nil && !token.ExpiresAt.After(time.Now()):
+		return admin.Principal{}, unauthenticated("the admin token has expired")
+	}
+	return admin.Principal{Name: token.Name, Role: token.Role}, nil
+}
+
+// SignIn trades an admin token for a console session, so that a browser never keeps the token.
+func (s *Service) SignIn(ctx context.Context, adminToken string) (secret string, expires time.Time, err error) {
+	adminToken = strings.TrimSpace(adminToken)
+	principal, err := s.Authenticate(ctx, adminToken)
+	if err != nil {
+		return "", time.Time{}, err
+	}
+	secret, expires = NewSecret("session"), store.Now().Add(consoleSessionLifetime)
+	session := &store.ConsoleSession{Hash: store.HashSecret(secret), TokenHash: store.HashSecret(adminToken), ExpiresAt: expires}
+	return secret, expires, s.audited(ctx, store.AuditEntry{Actor: principal.Name, Action: "console.sign-in"},
+		func(tx *store.Store) error { return tx.CreateConsoleSession(ctx, session) })
+}
+
+// Principal returns who holds a console session, for as long as their token is good.
+func (s *Service) Principal(ctx context.Context, secret string) (admin.Principal, error) {
+	session, err := s.store.ConsoleSession(ctx, store.HashSecret(secret))
+	if errors.Is(err, store.ErrNotFound) {
+		return admin.Principal{}, unauthenticated("the session has ended; sign in again")
+	}
+	if err != nil {
+		return admin.Principal{}, err
+	}
+	return s.holder(ctx, session.TokenHash)
+}
+
+// SignOut ends a console session.
+func (s *Service) SignOut(ctx context.Context, secret string) error {
+	return s.store.DeleteConsoleSession(ctx, store.HashSecret(secret))
+}
+
+// Audit returns a page of the audit trail.
+func (s *Service) Audit(ctx context.Context, filter admin.AuditFilter, page admin.Page) (*admin.List[admin.AuditEntry], error) {
+	rows, err := s.store.ListAudit(ctx, filter, page)
+	return store.View(rows, func(row store.AuditEntry) admin.AuditEntry {
+		return admin.AuditEntry{
+			ID: row.ID, Time: row.CreatedAt.UTC(), Actor: row.Actor, Action: row.Action,
+			ClusterName: row.ClusterName, Target: row.Target, Detail: row.Detail,
+		}
+	}), err
+}
+
+func (s *Service) audited(ctx context.Context, entry store.AuditEntry, change func(tx *store.Store) error) error {
+	return s.store.Tx(ctx, func(tx *store.Store) error {
+		if err := change(tx); err != nil {
+			return err
+		}
+		return tx.Audit(ctx, entry)
+	})
+}
+
+// TTL reads a ttlSeconds field.
+func TTL(seconds int64) (time.Duration, error) {
+	const tenYears = 10 * 365 * 24 * 60 * 60
+	if seconds < 0 || seconds > tenYears {
+		return 0, protocol.Invalid("ttlSeconds must be between 0 and %d, which is 10 years", tenYears)
+	}
+	return time.Duration(seconds) * time.Second, nil
+}

@@ -1,0 +1,115 @@
+// Package adminapi serves the API that people and their tools call.
+package adminapi
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/appbahn/tunnel/platform/internal/access"
+	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/mirror"
+	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/wake"
+	"github.com/appbahn/tunnel/platform/internal/web"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// API holds the services behind the routes.
+type API struct {
+	Store        *store.Store
+	Bus          *wake.Bus
+	Access       *access.Service
+	Clusters     *cluster.Service
+	Queue        *queue.Service
+	Mirror       *mirror.Service
+	Authenticate func(*http.Request) (admin.Principal, error)
+	Body         web.Body
+	// Info lacks only what differs between calls.
+	Info admin.Info
+}
+
+// Register adds the routes.
+func (a *API) Register(e *echo.Echo) {
+	routes := e.Group(admin.BasePath)
+	add := func(method, path string, handle func(call) error) { routes.Add(method, path, a.authorized(handle)) }
+
+	add(http.MethodGet, "/info", a.info)
+	add(http.MethodGet, "/fleet", a.fleet)
+	add(http.MethodGet, "/audit", a.listAudit)
+
+	add(http.MethodGet, "/clusters", a.listClusters)
+	add(http.MethodGet, "/clusters/:cluster", a.getCluster)
+	add(http.MethodDelete, "/clusters/:cluster", a.deleteCluster)
+	add(http.MethodPost, "/clusters/:cluster/approve", a.approveCluster)
+	add(http.MethodPost, "/clusters/:cluster/reject", a.rejectKey)
+	add(http.MethodPost, "/clusters/:cluster/revoke", a.revokeCluster)
+	add(http.MethodPatch, "/clusters/:cluster/labels", a.labelCluster)
+
+	add(http.MethodGet, "/clusters/:cluster/resources", aboutObjects(a.Mirror.Resources))
+	add(http.MethodGet, "/clusters/:cluster/events", aboutObjects(a.Mirror.Events))
+	add(http.MethodGet, "/clusters/:cluster/admissions", aboutObjects(a.Mirror.Admissions))
+	add(http.MethodGet, "/clusters/:cluster/usage", a.usage)
+	add(http.MethodGet, "/clusters/:cluster/admin-config", getSnapshot[protocol.AdminConfig](a))
+	add(http.MethodPut, "/clusters/:cluster/admin-config", putSnapshot[protocol.AdminConfig](a))
+	add(http.MethodGet, "/clusters/:cluster/quota-rbac", getSnapshot[protocol.QuotaRBAC](a))
+	add(http.MethodPut, "/clusters/:cluster/quota-rbac", putSnapshot[protocol.QuotaRBAC](a))
+
+	add(http.MethodPost, "/clusters/:cluster/commands", a.enqueue)
+	add(http.MethodGet, "/clusters/:cluster/commands", a.listCommands)
+	add(http.MethodGet, "/commands/:id", a.getCommand)
+	add(http.MethodPost, "/commands/:id/cancel", byID(a.Queue.Cancel))
+
+	add(http.MethodPost, "/rollouts", a.createRollout)
+	add(http.MethodGet, "/rollouts", paged(a.Queue.ListRollouts))
+	add(http.MethodGet, "/rollouts/:id", a.getRollout)
+	add(http.MethodGet, "/rollouts/:id/commands", a.listRolloutCommands)
+	add(http.MethodPost, "/rollouts/:id/cancel", byID(a.Queue.CancelRollout))
+
+	add(http.MethodPost, "/join-tokens", create(a.Body, a.Access.CreateJoinToken))
+	add(http.MethodGet, "/join-tokens", paged(a.Access.JoinTokens))
+	add(http.MethodPost, "/join-tokens/:id/revoke", byID(a.Access.RevokeJoinToken))
+	add(http.MethodPost, "/admin-tokens", create(a.Body, a.Access.CreateAdminToken))
+	add(http.MethodGet, "/admin-tokens", paged(a.Access.AdminTokens))
+	add(http.MethodPost, "/admin-tokens/:id/revoke", byID(a.Access.RevokeAdminToken))
+}
+
+// authorized lets a viewer read and an admin do anything, so no route can be added without a check.
+func (a *API) authorized(handle func(call) error) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		ctx, cancel := web.Work(c, 0)
+		principal, err := a.Authenticate(c.Request().WithContext(ctx))
+		cancel()
+		if err != nil {
+			return err
+		}
+		reads := c.Request().Method == http.MethodGet
+		if principal.Role != admin.RoleAdmin && (principal.Role != admin.RoleViewer || !reads) {
+			return protocol.NewProblem(http.StatusForbidden, protocol.CodeForbidden,
+				"%.80q has the role %.40q, which does not allow this call", principal.Name, principal.Role)
+		}
+		request := call{Context: c, principal: principal, actor: store.Text(principal.Name, 256), cluster: c.Param("cluster")}
+		if names := c.ParamNames(); len(names) > 0 && names[0] == "cluster" && protocol.ValidateClusterName(request.cluster) != nil {
+			return cluster.Named(request.cluster, store.ErrNotFound)
+		}
+		return handle(request)
+	}
+}
+
+func (a *API) info(c call) error {
+	return web.Reply(c, func(context.Context) (admin.Info, error) {
+		info := a.Info
+		info.Principal, info.ServerTime = c.principal, store.Now()
+		return info, nil
+	})
+}
+
+func (a *API) listAudit(c call) error {
+	filter := admin.AuditFilter{Actor: c.QueryParam("actor"), Action: c.QueryParam("action"), ClusterName: c.QueryParam("clusterName")}
+	return list(c, func(ctx context.Context, page admin.Page) (*admin.List[admin.AuditEntry], error) {
+		return a.Access.Audit(ctx, filter, page)
+	})
+}

@@ -1,0 +1,99 @@
+package adminapi
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/appbahn/tunnel/platform/internal/access"
+	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/web"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+func (c call) queueRequest(body admin.CommandRequest) (request queue.Request, wait time.Duration, err error) {
+	request = queue.Request{Type: body.Type, Payload: body.Payload, Actor: c.actor, IdempotencyKey: c.Request().Header.Get("Idempotency-Key")}
+	if request.TTL, err = access.TTL(body.TTLSeconds); err != nil {
+		return request, 0, err
+	}
+	wait, err = c.wait()
+	return request, wait, err
+}
+
+// acceptedStatus is 200 only for a caller who asked to wait and got the result.
+func acceptedStatus(wait time.Duration, final bool) int {
+	if wait > 0 && final {
+		return http.StatusOK
+	}
+	return http.StatusAccepted
+}
+
+// held answers 200 after a wait, whatever state it ends in.
+func held[T any](c call, read func(ctx context.Context, id string, wait time.Duration) (T, error)) error {
+	wait, err := c.wait()
+	if err != nil {
+		return err
+	}
+	return web.ReplyAs(c, wait, func(ctx context.Context) (T, error) { return read(ctx, c.id(), wait) }, func(T) int { return http.StatusOK })
+}
+
+func (a *API) enqueue(c call) error {
+	body, err := web.Decode[admin.CommandRequest](c, a.Body)
+	if err != nil {
+		return err
+	}
+	request, wait, err := c.queueRequest(body)
+	if err != nil {
+		return err
+	}
+	return web.ReplyAs(c, wait,
+		func(ctx context.Context) (*admin.Command, error) {
+			return a.Queue.Submit(ctx, c.cluster, request, wait)
+		},
+		func(command *admin.Command) int { return acceptedStatus(wait, command.State.Final()) })
+}
+
+func (a *API) createRollout(c call) error {
+	body, err := web.Decode[admin.RolloutRequest](c, a.Body)
+	if err != nil {
+		return err
+	}
+	request, wait, err := c.queueRequest(body.CommandRequest)
+	if err != nil {
+		return err
+	}
+	return web.ReplyAs(c, wait,
+		func(ctx context.Context) (*admin.Rollout, error) {
+			return a.Queue.CreateRollout(ctx, body.Selector, body.All, request, wait)
+		},
+		func(rollout *admin.Rollout) int { return acceptedStatus(wait, rollout.Done) })
+}
+
+func (a *API) getCommand(c call) error { return held(c, a.Queue.Get) }
+
+func (a *API) getRollout(c call) error { return held(c, a.Queue.GetRollout) }
+
+func (a *API) listCommands(c call) error { return listCommandsOf(c, c.cluster, a.Queue.List) }
+
+func (a *API) listRolloutCommands(c call) error {
+	return listCommandsOf(c, c.id(), a.Queue.ListRolloutCommands)
+}
+
+func listCommandsOf[T any](c call, owner string, read func(context.Context, string, admin.CommandFilter, admin.Page) (*admin.List[T], error)) error {
+	unfinished, err := c.flag("unfinished")
+	if err != nil {
+		return err
+	}
+	state, order := admin.CommandState(c.QueryParam("state")), c.QueryParam("order")
+	if state != "" && state != admin.StateQueued && state != admin.StateDelivered && !state.Final() {
+		return protocol.Invalid("state must be Queued, Delivered, Succeeded, Failed, Expired or Cancelled, not %.40q", state)
+	}
+	if order != "" && order != "asc" && order != "desc" {
+		return protocol.Invalid("order must be asc or desc, not %.40q", order)
+	}
+	filter := admin.CommandFilter{State: state, Unfinished: unfinished, NewestFirst: order == "desc"}
+	return list(c, func(ctx context.Context, page admin.Page) (*admin.List[T], error) {
+		return read(ctx, owner, filter, page)
+	})
+}

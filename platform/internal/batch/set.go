@@ -1,0 +1,45 @@
+package batch
+
+import (
+	"maps"
+	"slices"
+	"sync"
+)
+
+// Set collects names for a loop that handles each once, however often it was added.
+type Set struct {
+	mu    sync.Mutex
+	names map[string]struct{}
+	ready chan struct{}
+}
+
+// NewSet returns an empty set.
+func NewSet() *Set { return &Set{names: map[string]struct{}{}, ready: make(chan struct{}, 1)} }
+
+// Add never blocks.
+func (s *Set) Add(names ...string) {
+	if len(names) == 0 {
+		return
+	}
+	s.mu.Lock()
+	for _, name := range names {
+		s.names[name] = struct{}{}
+	}
+	s.mu.Unlock()
+	select {
+	case s.ready <- struct{}{}:
+	default:
+	}
+}
+
+// Ready receives after an Add. The set may have been emptied since.
+func (s *Set) Ready() <-chan struct{} { return s.ready }
+
+// Take empties the set.
+func (s *Set) Take() []string {
+	s.mu.Lock()
+	names := s.names
+	s.names = map[string]struct{}{}
+	s.mu.Unlock()
+	return slices.Collect(maps.Keys(names))
+}

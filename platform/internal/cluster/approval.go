@@ -1,0 +1,143 @@
+package cluster
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// change runs an admin's action on a locked cluster, and then wakes its stream.
+func (s *Service) change(ctx context.Context, name string, act func(tx *store.Store, cluster *store.Cluster) error) (*admin.Cluster, error) {
+	err := s.Store.Tx(ctx, func(tx *store.Store) error {
+		cluster, err := tx.LockCluster(ctx, name)
+		if err != nil {
+			return err
+		}
+		return act(tx, cluster)
+	})
+	if err != nil {
+		return nil, Named(name, err)
+	}
+	s.Bus.Changed(name)
+	return s.Get(ctx, name)
+}
+
+// Approve makes an offered key the cluster's only one. Approving the present
+// key again lifts a revocation, and frees the key to move to another Kubernetes cluster.
+func (s *Service) Approve(ctx context.Context, actor, name, fingerprint string) (*admin.Cluster, error) {
+	return s.change(ctx, name, func(tx *store.Store, cluster *store.Cluster) error {
+		key := publicKey{pem: cluster.PublicKey, fingerprint: cluster.Fingerprint}
+		if key.fingerprint == "" || key.fingerprint != normalFingerprint(fingerprint) {
+			offered, err := offeredKey(ctx, tx, name, fingerprint)
+			if err != nil {
+				return err
+			}
+			key = publicKey{pem: offered.PublicKey, fingerprint: offered.Fingerprint}
+		}
+		return approve(ctx, tx, cluster, key, admin.ApprovedByAdmin, actor)
+	})
+}
+
+func normalFingerprint(typed string) string { return strings.ToLower(strings.TrimSpace(typed)) }
+
+func offeredKey(ctx context.Context, tx *store.Store, name, fingerprint string) (*store.OfferedKey, error) {
+	if fingerprint = normalFingerprint(fingerprint); fingerprint == "" {
+		return nil, protocol.Invalid("fingerprint is missing")
+	}
+	keys, err := tx.OfferedKeys(ctx, name)
+	if key := findKey(keys, fingerprint); key != nil || err != nil {
+		return key, err
+	}
+	return nil, protocol.NewProblem(http.StatusConflict, protocol.CodeKeyNotOffered,
+		"cluster %s has no pending key with the fingerprint %.80q", name, fingerprint)
+}
+
+func approve(ctx context.Context, tx *store.Store, cluster *store.Cluster, key publicKey, approver admin.Approver, actor string) error {
+	entry := store.AuditEntry{Actor: actor, Action: "cluster.approve", ClusterName: cluster.Name, Target: key.fingerprint}
+	if cluster.Fingerprint != "" && cluster.Fingerprint != key.fingerprint {
+		entry.Detail = "replaces " + cluster.Fingerprint
+		cluster.InstanceID = ""
+		cutOff(cluster, store.ReasonKeyReplaced)
+	}
+	cluster.Status, cluster.ApprovedBy = protocol.StatusApproved, approver
+	cluster.PublicKey, cluster.Fingerprint = key.pem, key.fingerprint
+	cluster.ClusterUID, cluster.CopiedUID, cluster.CopiedAt = "", "", nil
+	if err := tx.DeleteOfferedKey(ctx, cluster.Name, key.fingerprint); err != nil {
+		return err
+	}
+	return save(ctx, tx, cluster, entry)
+}
+
+// cutOff ends the session, and a rotation that the present key began.
+func cutOff(cluster *store.Cluster, reason string) {
+	cluster.SessionID, cluster.DisconnectReason = "", reason
+	cluster.NextPublicKey, cluster.NextFingerprint = "", ""
+}
+
+func save(ctx context.Context, tx *store.Store, cluster *store.Cluster, entry store.AuditEntry) error {
+	if err := tx.SaveCluster(ctx, cluster); err != nil {
+		return err
+	}
+	return tx.Audit(ctx, entry)
+}
+
+// Reject takes a pending key off the list.
+func (s *Service) Reject(ctx context.Context, actor, name, fingerprint string) (*admin.Cluster, error) {
+	return s.change(ctx, name, func(tx *store.Store, _ *store.Cluster) error {
+		key, err := offeredKey(ctx, tx, name, fingerprint)
+		if err != nil {
+			return err
+		}
+		if err := reject(ctx, tx, *key); err != nil {
+			return err
+		}
+		return tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "key.reject", ClusterName: name, Target: key.Fingerprint})
+	})
+}
+
+func reject(ctx context.Context, tx *store.Store, keys ...store.OfferedKey) error {
+	for _, key := range keys {
+		key.Rejected = true
+		if err := tx.SaveOfferedKey(ctx, &key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Revoke refuses the cluster's key until an admin approves one. A cluster
+// that has only pending keys has those refused.
+func (s *Service) Revoke(ctx context.Context, actor, name string) (*admin.Cluster, error) {
+	return s.change(ctx, name, func(tx *store.Store, cluster *store.Cluster) error {
+		if cluster.Status == protocol.StatusPending {
+			keys, err := tx.OfferedKeys(ctx, name)
+			if err == nil {
+				err = reject(ctx, tx, keys...)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		cluster.Status = protocol.StatusRevoked
+		cutOff(cluster, "revoked")
+		return save(ctx, tx, cluster, store.AuditEntry{Actor: actor, Action: "cluster.revoke", ClusterName: name, Target: cluster.Fingerprint})
+	})
+}
+
+// Delete forgets a cluster. Its operator, if it still runs, registers anew.
+func (s *Service) Delete(ctx context.Context, actor, name string) error {
+	err := s.Store.Tx(ctx, func(tx *store.Store) error {
+		if err := tx.DeleteCluster(ctx, name); err != nil {
+			return err
+		}
+		return tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "cluster.delete", ClusterName: name})
+	})
+	if err == nil {
+		s.Bus.Changed(name)
+	}
+	return Named(name, err)
+}

@@ -1,0 +1,87 @@
+// Package cluster decides who may use the tunnel: registration, approval, and
+// the check of each token against the stored keys.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/appbahn/tunnel/platform/internal/batch"
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/wake"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// concurrentRegistrations is the share of the database pool that callers without a token can hold.
+const concurrentRegistrations = 2
+
+// Options are what the service needs.
+type Options struct {
+	Store     *store.Store
+	Bus       *wake.Bus
+	Log       *slog.Logger
+	Keepalive time.Duration
+	// LocalKey returns the PEM of the key that approves itself, or nothing. It may be nil.
+	LocalKey func(context.Context) ([]byte, error)
+	// Rule may approve a name that has no approved key.
+	Rule func(ctx context.Context, request protocol.RegisterRequest, fingerprint string) (bool, error)
+
+	PendingKeysPerSecond, PendingKeysBurst, PendingKeysPerName, PendingKeys int
+}
+
+// Service holds the rules about clusters and their keys.
+type Service struct {
+	Options
+	prompt, unhurried *batch.Group[string, *store.Identity]
+	verified          *tokenCache
+	localFingerprint  func(context.Context) (string, error)
+	registering       *semaphore.Weighted
+	newKeys           *rate.Limiter
+}
+
+// New returns the service.
+func New(options Options) *Service {
+	s := &Service{
+		Options: options, verified: newTokenCache(), registering: semaphore.NewWeighted(concurrentRegistrations),
+		newKeys: rate.NewLimiter(rate.Limit(options.PendingKeysPerSecond), options.PendingKeysBurst),
+	}
+	s.prompt = &batch.Group[string, *store.Identity]{Flush: s.readIdentities}
+	s.unhurried = &batch.Group[string, *store.Identity]{Flush: s.readIdentities, Spacing: 40 * time.Millisecond}
+	// Shared and spaced, so that a flood of registrations is no flood at the Kubernetes API.
+	s.localFingerprint = batch.Shared(50*time.Millisecond, s.readLocalFingerprint)
+	return s
+}
+
+func (s *Service) readIdentities(ctx context.Context, names []string) ([]*store.Identity, error) {
+	byName, err := s.Store.Identities(ctx, names)
+	identities := make([]*store.Identity, len(names))
+	for i, name := range names {
+		identities[i] = byName[name]
+	}
+	return identities, err
+}
+
+// Named turns the store's ErrNotFound into the problem that names the cluster.
+func Named(name string, err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return protocol.NewProblem(http.StatusNotFound, protocol.CodeNotFound, "there is no cluster %.80q", name)
+	}
+	return err
+}
+
+// Negotiate returns the protocol version to use with a peer, or the 426 problem.
+func Negotiate(minVersion, maxVersion int) (int, error) {
+	ours, theirs := protocol.Supported(), protocol.PeerRange(minVersion, maxVersion)
+	version, ok := ours.Negotiate(theirs)
+	if !ok {
+		return 0, protocol.NewProblem(http.StatusUpgradeRequired, protocol.CodeVersion,
+			"the operator speaks protocol versions %s and the platform %s: upgrade the older of the two", theirs, ours)
+	}
+	return version, nil
+}

@@ -1,0 +1,82 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// Get returns one cluster as the admin API shows it.
+func (s *Service) Get(ctx context.Context, name string) (*admin.Cluster, error) {
+	list, err := s.list(ctx, store.ClusterQuery{Name: name}, admin.Page{Size: 1})
+	if err != nil {
+		return nil, err
+	}
+	if len(list.Items) == 0 {
+		return nil, Named(name, store.ErrNotFound)
+	}
+	return &list.Items[0], nil
+}
+
+// List returns clusters by name.
+func (s *Service) List(ctx context.Context, filter admin.ClusterFilter, page admin.Page) (*admin.List[admin.Cluster], error) {
+	selector, err := ParseSelector(filter.Selector)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains([]protocol.ClusterStatus{"", protocol.StatusPending, protocol.StatusApproved, protocol.StatusRevoked}, filter.Status) {
+		return nil, protocol.Invalid("status must be PENDING, APPROVED or REVOKED, not %.40q", filter.Status)
+	}
+	if !slices.Contains([]admin.Connection{"", admin.ConnectionStreaming, admin.ConnectionPolling, admin.ConnectionOffline}, filter.Connection) {
+		return nil, protocol.Invalid("connection must be streaming, polling or offline, not %.40q", filter.Connection)
+	}
+	return s.list(ctx, store.ClusterQuery{
+		Selector: selector, Search: filter.Search, Status: filter.Status,
+		Connection: filter.Connection, HasPendingKeys: filter.HasPendingKeys,
+	}, page)
+}
+
+// Fleet counts the clusters.
+func (s *Service) Fleet(ctx context.Context) (*admin.Fleet, error) {
+	return s.Store.Fleet(ctx, store.OnlineSince(s.Keepalive))
+}
+
+func (s *Service) list(ctx context.Context, query store.ClusterQuery, page admin.Page) (*admin.List[admin.Cluster], error) {
+	query.OnlineSince = store.OnlineSince(s.Keepalive)
+	rows, err := s.Store.ListClusters(ctx, query, page)
+	return store.View(rows, func(row store.ClusterDetail) admin.Cluster { return view(&row, query.OnlineSince) }), err
+}
+
+func view(c *store.ClusterDetail, onlineSince time.Time) admin.Cluster {
+	isComma := func(r rune) bool { return r == ',' }
+	cluster := admin.Cluster{
+		Name: c.Name, Status: c.Status, Online: c.Online(onlineSince), Connection: admin.ConnectionOffline,
+		LastHeartbeatAt: store.TimeOf(c.LastHeartbeatAt), ConnectedAt: store.TimeOf(c.ConnectedAt), DisconnectReason: c.DisconnectReason,
+		PublicKeyFingerprint: c.Fingerprint, NextKeyFingerprint: c.NextFingerprint, ApprovedBy: c.ApprovedBy,
+		PendingKeys: make([]admin.PendingKey, len(c.PendingKeys)), ClusterUID: c.ClusterUID, Labels: c.Labels,
+		OperatorVersion: c.OperatorVersion, OperatorInstanceID: c.InstanceID, ProtocolVersion: c.ProtocolVersion,
+		CommandTypes: strings.FieldsFunc(c.CommandTypes, isComma), Features: strings.FieldsFunc(c.Features, isComma),
+		ClockSkewMs: c.ClockSkewMs, QueueDepth: c.QueueDepth,
+		AdminConfig:    admin.Revisions{Stored: c.AdminConfigRevision, InForce: c.AdminConfigInForce},
+		QuotaRBAC:      admin.Revisions{Stored: c.QuotaRbacRevision, InForce: c.QuotaRbacInForce},
+		LastFullSyncAt: store.TimeOf(c.LastFullSyncAt), CreatedAt: c.CreatedAt.UTC(),
+	}
+	switch {
+	case cluster.Online && c.Polling:
+		cluster.Connection, cluster.PollCause = admin.ConnectionPolling, c.PollCause
+	case cluster.Online:
+		cluster.Connection = admin.ConnectionStreaming
+	}
+	for i, key := range c.PendingKeys {
+		cluster.PendingKeys[i] = admin.PendingKey{Fingerprint: key.Fingerprint, FirstSeenAt: key.FirstSeenAt.UTC(), LastSeenAt: key.LastSeenAt.UTC()}
+	}
+	if c.CopiedUID != "" {
+		cluster.CopiedKey = &admin.CopiedKey{ClusterUID: c.CopiedUID, SeenAt: store.TimeOf(c.CopiedAt)}
+	}
+	return cluster
+}

@@ -1,0 +1,75 @@
+// Package jsoncheck refuses the JSON that encoding/json would let through, and
+// words its errors for the sender.
+package jsoncheck
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// Text returns the 400 problem for text that is not UTF-8 or nests too deep.
+func Text(text []byte, maxDepth int) error {
+	if !utf8.Valid(text) {
+		return protocol.Invalid("the JSON is not UTF-8")
+	}
+	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxDepth && depth(text) > maxDepth {
+		return protocol.Invalid("the JSON nests deeper than the limit of %d (PLATFORM_MAX_JSON_DEPTH)", maxDepth)
+	}
+	return nil
+}
+
+func depth(text []byte) (deepest int) {
+	level, inString := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '"':
+			inString = !inString
+		case inString && c == '\\':
+			i++
+		case inString:
+		case c == '{' || c == '[':
+			level++
+			deepest = max(deepest, level)
+		case c == '}' || c == ']':
+			level--
+		}
+	}
+	return deepest
+}
+
+// Explain rewords a decoding error without Go's type names.
+func Explain(err error) error {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		field := mismatch.Field
+		if field == "" {
+			field = "the JSON"
+		}
+		return fmt.Errorf("%s must be %s, not %.40s", field, describe(mismatch.Type), mismatch.Value)
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("the JSON is malformed at byte %d: %w", syntax.Offset, err)
+	}
+	return fmt.Errorf("%.200s", strings.TrimPrefix(err.Error(), "json: "))
+}
+
+func describe(want reflect.Type) string {
+	switch want.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Slice:
+		return "a list"
+	case reflect.Struct, reflect.Map:
+		return "an object"
+	default:
+		return "an integer"
+	}
+}

@@ -1,0 +1,136 @@
+// Package mirror applies what operators report: their objects, status events
+// and admission decisions.
+package mirror
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/keyed"
+	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// concurrentBatches is the share of the database pool that events can hold, so
+// that they never delay commands.
+const concurrentBatches = 4
+
+// Handler takes an extension's event. With a *protocol.Problem of status 503
+// the operator sends the batch again; any other error rejects the event.
+type Handler func(ctx context.Context, clusterName string, payload json.RawMessage) error
+
+// Options are what the service needs.
+type Options struct {
+	Store     *store.Store
+	Queue     *queue.Service
+	Log       *slog.Logger
+	Keepalive time.Duration
+	// Handler returns nil for a type that nobody handles.
+	Handler             func(protocol.EventType) Handler
+	MaxEventsPerCluster int
+}
+
+// Service keeps the mirror of every cluster.
+type Service struct {
+	Options
+	turns keyed.Locks
+	slots *semaphore.Weighted
+}
+
+// New returns the service.
+func New(options Options) *Service {
+	return &Service{Options: options, slots: semaphore.NewWeighted(concurrentBatches)}
+}
+
+// CheckInstance refuses any instance but the one that opened the cluster's last stream.
+func CheckInstance(lastInstance, caller string) error {
+	if lastInstance == caller {
+		return nil
+	}
+	return protocol.NewProblem(http.StatusConflict, protocol.CodeStaleInstance,
+		"only the operator instance that last opened the stream may post events")
+}
+
+// Ingest applies a batch in one transaction.
+func (s *Service) Ingest(ctx context.Context, caller *cluster.Caller, request protocol.EventsRequest) (*protocol.EventsResponse, error) {
+	if request.Sequence < 0 {
+		return nil, protocol.Invalid("sequence counts from 1")
+	}
+	if len(request.Events) == 0 {
+		return &protocol.EventsResponse{}, nil
+	}
+	// One batch of a cluster at a time, so that a flood from one holds one slot.
+	unlock, err := s.turns.Lock(ctx, caller.Cluster.Name)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+
+	events := make([]event, len(request.Events))
+	for i, raw := range request.Events {
+		events[i] = s.decode(raw)
+	}
+	if err := s.runHandlers(ctx, caller, request.Sequence, events); err != nil {
+		return nil, err
+	}
+	if err := s.slots.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.slots.Release(1)
+	err = s.Store.Tx(ctx, func(tx *store.Store) error { return s.apply(ctx, tx, caller, request.Sequence, events) })
+	if err != nil {
+		return nil, cluster.Named(caller.Cluster.Name, err)
+	}
+	return respond(events), nil
+}
+
+func isRepeat(report *store.Report, instanceID string, sequence int64) bool {
+	return sequence != 0 && sequence <= report.SequenceOf(instanceID)
+}
+
+// runHandlers calls the embedding program before the batch is stored and
+// outside its transaction, so a handler may see an event twice but never not at all.
+func (s *Service) runHandlers(ctx context.Context, caller *cluster.Caller, sequence int64, events []event) error {
+	if !slices.ContainsFunc(events, func(e event) bool { return e.handle != nil }) {
+		return nil
+	}
+	report, err := s.Store.Report(ctx, caller.Cluster.Name)
+	if err != nil || isRepeat(report, caller.InstanceID, sequence) {
+		return cluster.Named(caller.Cluster.Name, err)
+	}
+	for i := range events {
+		if events[i].handle == nil {
+			continue
+		}
+		err := events[i].handle(ctx, caller.Cluster.Name)
+		if problem, ok := errors.AsType[*protocol.Problem](err); ok && problem.Status == http.StatusServiceUnavailable {
+			return err
+		}
+		events[i].fault = err
+	}
+	return nil
+}
+
+func respond(events []event) *protocol.EventsResponse {
+	response := &protocol.EventsResponse{}
+	for i, event := range events {
+		if event.fault == nil {
+			response.AcceptedCount++
+		} else if len(response.Rejected) < maxRejections {
+			response.Rejected = append(response.Rejected, protocol.Rejection{Index: i, Reason: store.Text(event.fault.Error(), 512)})
+		}
+	}
+	return response
+}
+
+// maxRejections keeps the reply to a body of nothing but faults small.
+const maxRejections = 1000

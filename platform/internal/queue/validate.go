@@ -1,0 +1,138 @@
+package queue
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+const (
+	maxIdempotencyKeyBytes = 255
+	// maxTTL keeps a time to live within what a timestamp holds.
+	maxTTL = 10 * 365 * 24 * time.Hour
+)
+
+// Request is a command as a caller gives it.
+type Request struct {
+	Type    protocol.CommandType
+	Payload json.RawMessage
+	// Marshalled holds for a payload fresh from json.Marshal, which needs no second scan or copy.
+	Marshalled     bool
+	TTL            time.Duration
+	IdempotencyKey string
+	// Actor is empty for a command that no admin sent, which the audit trail leaves out.
+	Actor string
+}
+
+// prepare checks a request and makes its row.
+func (s *Service) prepare(clusterName string, request Request) (*store.Command, error) {
+	payload, err := s.compactPayload(request)
+	if err != nil {
+		return nil, err
+	}
+	summary, err := s.summarize(request.Type, payload)
+	if err != nil {
+		return nil, err
+	}
+	command := &store.Command{
+		ID: store.NewID(), ClusterName: clusterName, Type: request.Type, State: admin.StateQueued,
+		Summary: store.Text(summary, 256), Actor: request.Actor, CreatedAt: store.Now(), Payload: payload,
+	}
+	if request.TTL < 0 || request.TTL > maxTTL {
+		return nil, protocol.Invalid("the time to live must be between 0, for none, and 10 years")
+	}
+	if request.TTL > 0 {
+		command.ExpiresAt = new(command.CreatedAt.Add(request.TTL).Truncate(time.Microsecond))
+	}
+	if key := request.IdempotencyKey; key != "" {
+		if store.Text(key, maxIdempotencyKeyBytes) != key {
+			return nil, protocol.Invalid("an idempotency key must be text of at most %d bytes", maxIdempotencyKeyBytes)
+		}
+		hash := sha256.New()
+		_, _ = fmt.Fprintf(hash, "%s %d %s", request.Type, request.TTL, payload)
+		command.IdempotencyKey, command.RequestHash = &key, hash.Sum(nil)
+	}
+	return command, nil
+}
+
+// compactPayload returns the payload on one line, which a frame can carry as it is.
+func (s *Service) compactPayload(request Request) ([]byte, error) {
+	payload := request.Payload
+	if len(payload) == 0 || string(payload) == "null" {
+		return []byte("{}"), nil
+	}
+	if int64(len(payload)) > s.MaxPayloadBytes {
+		return nil, protocol.NewProblem(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge,
+			"the payload is over the limit of %d bytes (PLATFORM_MAX_BODY_BYTES)", s.MaxPayloadBytes)
+	}
+	if err := jsoncheck.Text(payload, s.MaxDepth); err != nil {
+		return nil, err
+	}
+	if !request.Marshalled {
+		compact := bytes.NewBuffer(make([]byte, 0, len(payload)))
+		if err := json.Compact(compact, payload); err != nil {
+			return nil, protocol.Invalid("the payload is not JSON: %v", err)
+		}
+		payload = compact.Bytes()
+	}
+	if payload[0] != '{' {
+		return nil, protocol.Invalid("the payload must be a JSON object")
+	}
+	return payload, nil
+}
+
+// summarize checks a payload against its type, and names its objects.
+func (s *Service) summarize(commandType protocol.CommandType, payload []byte) (string, error) {
+	switch commandType {
+	case protocol.CommandApply, protocol.CommandDiff:
+		return s.summarizeObjects(payload, protocol.RefOf)
+	case protocol.CommandDelete:
+		return s.summarizeObjects(payload, parseRef)
+	case protocol.CommandPing, protocol.CommandFullResync, protocol.CommandRotateKey:
+		return "", nil
+	}
+	if commandType.IsCustom() {
+		return "", nil
+	}
+	return "", protocol.Invalid("%.80q is not a command type: use apply-resource, delete-resource, diff-resource, "+
+		"full-resync, ping, rotate-key, or a type of your own such as acme.example/rotate", commandType)
+}
+
+func (s *Service) summarizeObjects(payload []byte, refOf func(json.RawMessage) (protocol.ObjectRef, error)) (string, error) {
+	var list protocol.ApplyPayload
+	if json.Unmarshal(payload, &list) != nil || len(list.Objects) == 0 {
+		return "", protocol.Invalid("payload.objects must be a list of at least one object")
+	}
+	if len(list.Objects) > s.MaxObjects {
+		return "", protocol.Invalid("the command has %d objects, over the limit of %d (PLATFORM_MAX_COMMAND_OBJECTS)", len(list.Objects), s.MaxObjects)
+	}
+	var summary string
+	for i, object := range list.Objects {
+		ref, err := refOf(object)
+		if err != nil {
+			return "", protocol.Invalid("payload.objects[%d]: %v", i, err)
+		}
+		if i == 0 {
+			summary = ref.String()
+		}
+	}
+	if more := len(list.Objects) - 1; more > 0 {
+		summary = fmt.Sprintf("%s and %d more", summary, more)
+	}
+	return summary, nil
+}
+
+func parseRef(object json.RawMessage) (ref protocol.ObjectRef, err error) {
+	if err := json.Unmarshal(object, &ref); err != nil {
+		return ref, jsoncheck.Explain(err)
+	}
+	return ref, ref.Validate()
+}

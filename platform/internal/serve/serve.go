@@ -1,0 +1,156 @@
+package serve
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/appbahn/tunnel/platform"
+	"github.com/appbahn/tunnel/platform/internal/dispatch"
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/web"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+const (
+	// idleTimeout must outlast any load balancer's, of which Google's 600 s is the longest.
+	idleTimeout  = 620 * time.Second
+	drainTimeout = 10 * time.Second
+)
+
+// Run serves until ctx ends, and then drains.
+func (s *Settings) Run(ctx context.Context, logTo io.Writer) error {
+	log, err := s.logger(logTo)
+	if err != nil {
+		return err
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	s.config.Logger, s.config.Metrics = log, registry
+	if s.config.AdminToken, err = s.adminToken(log); err != nil {
+		return err
+	}
+	if err := s.setLocalKey(); err != nil {
+		return err
+	}
+	var tlsConfig *tls.Config
+	if s.tlsCertFile != "" || s.tlsKeyFile != "" {
+		if tlsConfig, err = s.tlsConfig(log); err != nil {
+			return err
+		}
+	}
+	p, err := s.open(ctx, log)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.serve(ctx, p, tlsConfig, registry), p.Close())
+}
+
+// open waits for a database that is down, but not for one that refuses us.
+func (s *Settings) open(ctx context.Context, log *slog.Logger) (*platform.Platform, error) {
+	if s.config.DatabaseURL == "" && s.config.DataDir == "" {
+		return nil, errNoDataDir
+	}
+	for deadline := time.Now().Add(s.databaseWait); ; {
+		p, err := platform.New(ctx, s.config)
+		if err == nil || !store.IsUnavailable(err) || time.Now().After(deadline) {
+			return p, err
+		}
+		log.Warn("Waiting for the database", "error", err)
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+func (s *Settings) serve(ctx context.Context, p *platform.Platform, tlsConfig *tls.Config, registry *prometheus.Registry) error {
+	log, failed := s.config.Logger, make(chan error, 2)
+	if s.metricsListen != "" {
+		routes := http.NewServeMux()
+		routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+		metrics, _, err := start(ctx, s.metricsListen, routes, nil, log, failed)
+		if err != nil {
+			return fmt.Errorf("PLATFORM_METRICS_LISTEN: %w", err)
+		}
+		defer func() { _ = metrics.Close() }()
+	}
+	var leaving atomic.Bool
+	server, url, err := start(ctx, s.listen, unreadyWhen(&leaving, p.Handler()), tlsConfig, log, failed)
+	if err != nil {
+		return fmt.Errorf("PLATFORM_LISTEN: %w", err)
+	}
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	stopped := make(chan error, 1)
+	go func() { stopped <- p.Start(running) }()
+	log.Info("Serving", "url", url, "database", s.databaseName(), "version", protocol.Release)
+
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+		log.Info("Shutting down", "delay", s.shutdownDelay)
+		leaving.Store(true)
+		time.Sleep(s.shutdownDelay)
+	}
+	stop()
+	err = errors.Join(err, <-stopped)
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if server.Shutdown(drain) != nil {
+		log.Warn("Closing the requests that did not finish in time")
+		_ = server.Close()
+	}
+	return err
+}
+
+func (s *Settings) databaseName() string {
+	if s.config.DatabaseURL != "" {
+		return "PostgreSQL"
+	}
+	return "SQLite in " + s.config.DataDir
+}
+
+// unreadyWhen fails readiness while everything else still works, so that load
+// balancers move away before the streams end.
+func unreadyWhen(leaving *atomic.Bool, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if leaving.Load() {
+			w.Header().Set("Connection", "close")
+			if r.URL.Path == "/readyz" {
+				web.WriteProblem(w, *dispatch.ErrShuttingDown)
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func start(ctx context.Context, address string, handler http.Handler, tlsConfig *tls.Config, log *slog.Logger, failed chan<- error) (*http.Server, string, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, "", err
+	}
+	url := "http://" + listener.Addr().String()
+	if tlsConfig != nil {
+		listener, url = tls.NewListener(listener, tlsConfig), "https://"+listener.Addr().String()
+	}
+	// No ReadTimeout or WriteTimeout, which would end streams: handlers set their own deadlines.
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: idleTimeout, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	}
+	go func() { failed <- server.Serve(listener) }()
+	return server, url, nil
+}

@@ -1,0 +1,163 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// Command is a row of the queue or of its history.
+type Command struct {
+	ID          string `gorm:"primaryKey"`
+	ClusterName string
+	Sequence    int64
+	Type        protocol.CommandType
+	// State is Queued until the command is final, even once it is delivered.
+	State          admin.CommandState
+	Summary        string
+	Actor          string
+	IdempotencyKey *string
+	RequestHash    []byte
+	RolloutID      *string
+	MayStillRun    bool
+	CreatedAt      time.Time
+	ExpiresAt      *time.Time
+	FinishedAt     *time.Time
+	Response       []byte
+	Payload        []byte
+}
+
+// TableName implements gorm's Tabler.
+func (Command) TableName() string { return "tunnel_command" }
+
+// Overdue reports whether the command's time to live has passed.
+func (c *Command) Overdue(now time.Time) bool { return c.ExpiresAt != nil && !c.ExpiresAt.After(now) }
+
+// PayloadBytes adds up the payloads.
+func PayloadBytes(commands []*Command) (bytes int64) {
+	for _, command := range commands {
+		bytes += int64(len(command.Payload))
+	}
+	return bytes
+}
+
+// CommandDetail is a command with what its cluster's row says about it.
+type CommandDetail struct {
+	Command
+	DeliveredSequence int64
+	ClusterOnline     bool
+}
+
+const (
+	commandColumns = `m.id, m.cluster_name, m.sequence, m.type, m.state, m.summary, m.actor, m.rollout_id,
+		m.may_still_run, m.created_at, m.expires_at, m.finished_at, m.response, cluster.delivered_sequence`
+	payloadSQL = "coalesce(m.payload, (SELECT payload FROM tunnel_rollout WHERE id = m.rollout_id AND m.state = 'Queued'))"
+)
+
+func (s *Store) commandDetails(ctx context.Context) *gorm.DB {
+	return s.read(ctx).Table("tunnel_command m").Joins("JOIN cluster ON cluster.name = m.cluster_name")
+}
+
+func responseBytes(c CommandDetail) int { return len(c.Response) }
+
+// Command returns one command with its payload, or ErrNotFound.
+func (s *Store) Command(ctx context.Context, id string) (*CommandDetail, error) {
+	if !IsID(id) {
+		return nil, ErrNotFound
+	}
+	return one[CommandDetail](s.commandDetails(ctx).Select(commandColumns+", "+payloadSQL+" AS payload").Where("m.id = ?", id))
+}
+
+// ListCommands returns a cluster's commands by sequence, without payloads.
+func (s *Store) ListCommands(ctx context.Context, name string, filter admin.CommandFilter, page admin.Page) (admin.List[CommandDetail], error) {
+	query := inState(s.commandDetails(ctx), filter).Select(commandColumns).Where("m.cluster_name = ?", name)
+	pages := byColumn("m.sequence", filter.NewestFirst, func(c CommandDetail) int64 { return c.Sequence })
+	pages.size = responseBytes
+	return pages.list(query, page)
+}
+
+func inState(query *gorm.DB, filter admin.CommandFilter) *gorm.DB {
+	if filter.Unfinished {
+		query = query.Where("m.state = 'Queued'")
+	}
+	switch filter.State {
+	case admin.StateQueued:
+		return query.Where("m.state = 'Queued' AND m.sequence > cluster.delivered_sequence")
+	case admin.StateDelivered:
+		return query.Where("m.state = 'Queued' AND m.sequence <= cluster.delivered_sequence")
+	default:
+		return matching(query, "m.state", string(filter.State))
+	}
+}
+
+// Outcomes returns the state and response of those of the commands that exist.
+func (s *Store) Outcomes(ctx context.Context, ids []string) (map[string]*Command, error) {
+	rows, err := s.queryAmong(ctx, "SELECT id, cluster_name, type, state, response FROM tunnel_command WHERE id", "uuid", ids)
+	if err != nil {
+		return nil, err
+	}
+	commands := make(map[string]*Command, len(ids))
+	return commands, eachRow(rows, func() error {
+		var c Command
+		err := rows.Scan(&c.ID, &c.ClusterName, &c.Type, &c.State, &c.Response)
+		commands[c.ID] = &c
+		return err
+	})
+}
+
+// Backlog selects the next commands for a stream.
+type Backlog struct {
+	ClusterName string
+	// After and Through bound the sequence numbers.
+	After, Through int64
+	MaxCommands    int
+	// MaxBytes may be passed by the last command.
+	MaxBytes int
+}
+
+const backlogSQL = `
+SELECT id, sequence, type, created_at, expires_at, payload FROM (
+	SELECT page.*, sum(length(payload)) OVER (ORDER BY sequence) - length(payload) AS bytes_before FROM (
+		SELECT m.id, m.sequence, m.type, m.created_at, m.expires_at, ` + payloadSQL + ` AS payload
+		FROM tunnel_command m
+		WHERE m.cluster_name = $1 AND m.state = 'Queued' AND m.sequence > $2 AND m.sequence <= $3
+		ORDER BY m.sequence LIMIT $4) page) sized
+WHERE bytes_before < $5 ORDER BY sequence`
+
+// ReadBacklog returns unfinished commands in order, and the sequence number up
+// to which it left none out.
+func (s *Store) ReadBacklog(ctx context.Context, backlog Backlog) (commands []*Command, through int64, err error) {
+	rows, err := s.query(ctx, backlogSQL, backlog.ClusterName, backlog.After, backlog.Through, backlog.MaxCommands, backlog.MaxBytes)
+	if err != nil {
+		return nil, 0, err
+	}
+	bytes := 0
+	err = eachRow(rows, func() error {
+		c := &Command{ClusterName: backlog.ClusterName}
+		err := rows.Scan(&c.ID, &c.Sequence, &c.Type, &c.CreatedAt, &c.ExpiresAt, &c.Payload)
+		commands, bytes = append(commands, c), bytes+len(c.Payload)
+		return err
+	})
+	if len(commands) == backlog.MaxCommands || bytes >= backlog.MaxBytes {
+		return commands, commands[len(commands)-1].Sequence, err
+	}
+	return commands, backlog.Through, err
+}
+
+// CountUnfinished counts a cluster's unfinished commands up to a sequence number.
+func (s *Store) CountUnfinished(ctx context.Context, name string, through int64) (count int64, err error) {
+	err = s.read(ctx).Model(&Command{}).
+		Where("cluster_name = ? AND state = 'Queued' AND sequence <= ?", name, through).Count(&count).Error
+	return count, err
+}
+
+// HasUnfinished reports whether a command of that type waits in the cluster's queue.
+func (s *Store) HasUnfinished(ctx context.Context, name string, commandType protocol.CommandType) (bool, error) {
+	found, err := all[Command](s.read(ctx).Select("id").
+		Where("cluster_name = ? AND state = 'Queued' AND type = ?", name, commandType).Limit(1))
+	return len(found) > 0, err
+}

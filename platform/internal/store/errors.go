@@ -1,0 +1,55 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"io"
+	"net"
+	"slices"
+
+	sqlitedriver "github.com/glebarez/go-sqlite"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+var (
+	// ErrNotFound means that the row asked for does not exist.
+	ErrNotFound = errors.New("not found")
+	// ErrExists means that a row with that key is already stored.
+	ErrExists = errors.New("already exists")
+	// ErrIdempotency means that the key was first used for another request.
+	ErrIdempotency = errors.New("the idempotency key was used for another request")
+	// ErrPageToken means that a page token is not one that this list gave out.
+	ErrPageToken = errors.New("pageToken is not one that this list returned")
+)
+
+// QueueFullError names the cluster that has no room for more commands.
+type QueueFullError struct{ ClusterName string }
+
+func (e *QueueFullError) Error() string { return "the queue of " + e.ClusterName + " is full" }
+
+// IsUnavailable reports whether err comes from a database that is down, busy
+// or out of reach, so that the same call may work later.
+func IsUnavailable(err error) bool {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// Connection, transaction state, rollback, resources, locks, shutdown and I/O.
+		return slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58"}, refusal.Code[:min(2, len(refusal.Code))])
+	}
+	if refusal, ok := errors.AsType[*sqlitedriver.Error](err); ok {
+		// Busy, locked, read-only, interrupted, I/O and full.
+		return slices.Contains([]int{5, 6, 8, 9, 10, 13}, refusal.Code()&0xff)
+	}
+	_, network := errors.AsType[net.Error](err)
+	_, connect := errors.AsType[*pgconn.ConnectError](err)
+	return network || connect || slices.ContainsFunc([]error{
+		context.Canceled, io.EOF, io.ErrUnexpectedEOF, driver.ErrBadConn, sql.ErrConnDone, sql.ErrTxDone, pgconn.ErrConnClosed,
+	}, func(cause error) bool { return errors.Is(err, cause) })
+}
+
+// lostRace reports whether PostgreSQL rolled a statement back over a lock or a
+// duplicate key, which proves that nothing of it was stored.
+func lostRace(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{"55P03", "40P01", "40001", "23505"}, refusal.Code)
+}

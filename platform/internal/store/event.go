@@ -1,0 +1,104 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+const maxMessageBytes = 4 << 10
+
+// Event is a status event with its repeats counted.
+type Event struct {
+	ClusterName string
+	// Digest is equal for events that say the same about the same object.
+	Digest      string
+	Object      protocol.ObjectRef `gorm:"embedded"`
+	Severity    protocol.Severity
+	Reason      string
+	Message     string
+	Count       int64
+	FirstSeenAt time.Time
+	LastSeenAt  time.Time
+}
+
+// TableName implements gorm's Tabler.
+func (Event) TableName() string { return "tunnel_event" }
+
+func storableRef(ref protocol.ObjectRef) protocol.ObjectRef {
+	for _, part := range []*string{&ref.APIVersion, &ref.Kind, &ref.Namespace, &ref.Name, &ref.UID} {
+		*part = Text(*part, maxNameBytes)
+	}
+	return ref
+}
+
+// AddEvent stores an event, or counts it if it repeats one.
+func (s *Store) AddEvent(ctx context.Context, name string, event protocol.StatusEvent) error {
+	ref, at := storableRef(event.Object), normalTime(event.Time)
+	severity, reason := Text(string(event.Severity), maxDetailBytes), Text(event.Reason, maxDetailBytes)
+	message := Text(event.Message, maxMessageBytes)
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q", []string{ref.Group(), ref.Kind, ref.Namespace, ref.Name, ref.UID, severity, reason, message}))
+	return s.write(ctx).Exec(`INSERT INTO tunnel_event
+		(cluster_name, digest, api_version, kind, namespace, name, uid, severity, reason, message, count, first_seen_at, last_seen_at)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?)
+		ON CONFLICT (cluster_name, digest) DO UPDATE SET count = tunnel_event.count + 1, last_seen_at =
+			CASE WHEN excluded.last_seen_at > tunnel_event.last_seen_at THEN excluded.last_seen_at ELSE tunnel_event.last_seen_at END`,
+		name, hex.EncodeToString(digest[:16]), ref.APIVersion, ref.Kind, ref.Namespace, ref.Name, ref.UID, severity, reason, message, at, at).Error
+}
+
+// TrimEvents keeps a cluster's most recently seen events.
+func (s *Store) TrimEvents(ctx context.Context, name string, keep int) error {
+	return s.write(ctx).Exec(`DELETE FROM tunnel_event WHERE cluster_name = ? AND (last_seen_at, digest) <= (
+		SELECT last_seen_at, digest FROM tunnel_event WHERE cluster_name = ?
+		ORDER BY last_seen_at DESC, digest DESC LIMIT 1 OFFSET ?)`, name, name, keep).Error
+}
+
+// ListEvents returns a cluster's events, last seen first.
+func (s *Store) ListEvents(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (admin.List[Event], error) {
+	type position struct {
+		At     time.Time
+		Digest string
+	}
+	return keyset[Event, position]{
+		order: "last_seen_at DESC, digest DESC",
+		after: func(query *gorm.DB, p position) *gorm.DB {
+			return query.Where("(last_seen_at, digest) < (?, ?)", normalTime(p.At), p.Digest)
+		},
+		key: func(e Event) position { return position{e.LastSeenAt, e.Digest} },
+	}.list(aboutObjects(s.read(ctx).Model(&Event{}), name, "lower(kind)", filter), page)
+}
+
+// Admission is one decision of a cluster's webhook.
+type Admission struct {
+	ID          int64
+	ClusterName string
+	Object      protocol.ObjectRef `gorm:"embedded"`
+	Allowed     bool
+	Username    string
+	Operation   string
+	Reason      string
+	CreatedAt   time.Time
+}
+
+// TableName implements gorm's Tabler.
+func (Admission) TableName() string { return "tunnel_admission" }
+
+// AddAdmission appends a decision to the cluster's trail.
+func (s *Store) AddAdmission(ctx context.Context, admission Admission) error {
+	admission.Object, admission.Reason = storableRef(admission.Object), Text(admission.Reason, maxMessageBytes)
+	admission.Username, admission.Operation = Text(admission.Username, maxNameBytes), Text(admission.Operation, maxDetailBytes)
+	return s.write(ctx).Create(&admission).Error
+}
+
+// ListAdmissions returns a cluster's decisions, newest first.
+func (s *Store) ListAdmissions(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (admin.List[Admission], error) {
+	return byColumn("id", true, func(a Admission) int64 { return a.ID }).
+		list(aboutObjects(s.read(ctx).Model(&Admission{}), name, "lower(kind)", filter), page)
+}

@@ -1,0 +1,205 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/glebarez/sqlite"
+	"github.com/gofrs/flock"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+)
+
+// SQLiteFile is the database's name in the data folder.
+const SQLiteFile = "platform.db"
+
+// Options name the database. The first of DB, URL and DataDir that is set decides.
+type Options struct {
+	// DB stays the caller's to close.
+	DB             *sql.DB
+	URL            string
+	DataDir        string
+	MaxConnections int
+}
+
+// Open connects and brings the schema up to date.
+func Open(ctx context.Context, options Options) (*Store, error) {
+	s := &Store{}
+	var err error
+	switch {
+	case options.DB != nil:
+		err = s.adopt(ctx, options.DB)
+	case options.URL != "":
+		err = s.openPostgres(ctx, options)
+	case options.DataDir != "":
+		err = s.openSQLite(ctx, options)
+	default:
+		err = errors.New("no database: give a connection, a PostgreSQL URL or a data folder")
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Store) adopt(ctx context.Context, pool *sql.DB) error {
+	if _, ok := pool.Driver().(*stdlib.Driver); ok {
+		return s.usePostgres(ctx, pool)
+	}
+	var version string
+	if err := pool.QueryRowContext(ctx, "SELECT sqlite_version()").Scan(&version); err != nil {
+		return fmt.Errorf("the database must be PostgreSQL through pgx's stdlib driver, or SQLite, and is a %T: %w", pool.Driver(), err)
+	}
+	return s.useSQLite(ctx, pool, pool)
+}
+
+func (s *Store) openPostgres(ctx context.Context, options Options) error {
+	if !strings.HasPrefix(options.URL, "postgres://") && !strings.HasPrefix(options.URL, "postgresql://") {
+		return errors.New("the database URL must start with postgres://; leave it unset for SQLite")
+	}
+	if _, err := url.Parse(options.URL); err != nil && !strings.Contains(options.URL, ",") {
+		// The parser's own message would quote a part of the password.
+		return errors.New("the database URL is malformed; percent-encode special characters in its password")
+	}
+	config, err := pgx.ParseConfig(options.URL)
+	if err != nil {
+		return fmt.Errorf("read the database URL: %w", err)
+	}
+	// Unnamed statements pass through PgBouncer, and no plan made for an empty
+	// table outlives it.
+	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = 5 * time.Second
+	}
+	return s.usePostgres(ctx, s.own(stdlib.OpenDB(*config), options.MaxConnections))
+}
+
+func (s *Store) usePostgres(ctx context.Context, pool *sql.DB) (err error) {
+	if limit := pool.Stats().MaxOpenConnections; limit > 0 && limit < 3 {
+		return fmt.Errorf("the database pool allows %d connections and needs at least 3", limit)
+	}
+	s.postgres = true
+	if s.writer, err = openGorm(postgres.New(postgres.Config{Conn: pool})); err != nil {
+		return err
+	}
+	s.reader = s.writer
+	if err := s.inspectPostgres(ctx); err != nil {
+		return fmt.Errorf("connect to PostgreSQL: %w", err)
+	}
+	return s.migratePostgres(ctx, pool)
+}
+
+func (s *Store) inspectPostgres(ctx context.Context) error {
+	return s.withConn(ctx, func(conn *pgx.Conn) error {
+		var backend int64
+		err := conn.QueryRow(ctx, "SELECT pg_backend_pid(), 'tunnel_' || coalesce(current_schema(), '')",
+			pgx.QueryExecModeSimpleProtocol).Scan(&backend, &s.channel)
+		// A pooler greets its clients with a process id of its own making.
+		s.direct = backend == int64(conn.PgConn().PID())
+		s.channel = Text(s.channel, 63)
+		return err
+	})
+}
+
+func (s *Store) withConn(ctx context.Context, use func(*pgx.Conn) error) error {
+	pool, err := s.writer.DB()
+	if err != nil {
+		return err
+	}
+	conn, err := pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	return conn.Raw(func(raw any) error {
+		driverConn, ok := raw.(*stdlib.Conn)
+		if !ok {
+			return fmt.Errorf("the connection is a %T, not pgx's", raw)
+		}
+		return use(driverConn.Conn())
+	})
+}
+
+func (s *Store) openSQLite(ctx context.Context, options Options) error {
+	path, err := filepath.Abs(filepath.Join(options.DataDir, SQLiteFile))
+	if err == nil {
+		err = createPrivateFile(path)
+	}
+	if err != nil {
+		return fmt.Errorf("create the SQLite file: %w", err)
+	}
+	lock := flock.New(path + ".lock")
+	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+		return fmt.Errorf("wait for another program to open %s: %w", path, err)
+	}
+	defer func() { _ = lock.Unlock() }()
+
+	// secure_delete, so that an erased payload does not linger in a free page.
+	source := "file:" + (&url.URL{Path: filepath.ToSlash(path)}).EscapedPath() +
+		"?_time_format=sqlite&_txlock=immediate&_pragma=busy_timeout(10000)" +
+		"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=secure_delete(ON)"
+	writer, err := sql.Open(sqlite.DriverName, source)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", path, err)
+	}
+	s.own(writer, 1)
+	reader, err := sql.Open(sqlite.DriverName, source)
+	if err == nil {
+		err = s.useSQLite(ctx, writer, s.own(reader, options.MaxConnections))
+	}
+	if err != nil {
+		return fmt.Errorf("open %s: %w", path, err)
+	}
+	return nil
+}
+
+func createPrivateFile(path string) error {
+	// Closing a file drops this process's locks on it, so never open one in use.
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(filepath.Clean(path), os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+func (s *Store) useSQLite(ctx context.Context, writer, reader *sql.DB) (err error) {
+	if s.writer, err = openGorm(&sqlite.Dialector{Conn: writer}); err != nil {
+		return err
+	}
+	if s.reader, err = openGorm(&sqlite.Dialector{Conn: reader}); err != nil {
+		return err
+	}
+	return s.migrate(ctx, writer)
+}
+
+func (s *Store) own(pool *sql.DB, connections int) *sql.DB {
+	pool.SetMaxOpenConns(connections)
+	pool.SetMaxIdleConns(connections)
+	s.owned = append(s.owned, pool)
+	return pool
+}
+
+func openGorm(dialect gorm.Dialector) (*gorm.DB, error) {
+	// gorm's log would show a statement's values, Secrets among them.
+	return gorm.Open(dialect, &gorm.Config{
+		Logger: logger.Discard, SkipDefaultTransaction: true, DisableAutomaticPing: true, NowFunc: Now,
+	})
+}

@@ -1,0 +1,95 @@
+package store
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// maxPageBytes ends a page of large rows early, to bound a reply's memory.
+const maxPageBytes = 16 << 20
+
+// keyset pages a list by the key K of its last row, so that a page costs the
+// same wherever it starts.
+type keyset[Row, K any] struct {
+	order string
+	after func(query *gorm.DB, key K) *gorm.DB
+	key   func(Row) K
+	// size is nil where rows are small.
+	size func(Row) int
+}
+
+// byColumn pages by one unique column.
+func byColumn[Row, K any](column string, descending bool, key func(Row) K) keyset[Row, K] {
+	order, comparison := column, column+" > ?"
+	if descending {
+		order, comparison = column+" DESC", column+" < ?"
+	}
+	after := func(query *gorm.DB, last K) *gorm.DB { return query.Where(comparison, last) }
+	return keyset[Row, K]{order: order, after: after, key: key}
+}
+
+func (k keyset[Row, K]) list(query *gorm.DB, page admin.Page) (admin.List[Row], error) {
+	var result admin.List[Row]
+	if page.Token != "" {
+		last, err := decodePageToken[K](page.Token)
+		if err != nil {
+			return result, err
+		}
+		query = k.after(query, last)
+	}
+	rows, err := query.Order(k.order).Limit(page.Size + 1).Rows()
+	if err != nil {
+		return result, err
+	}
+	defer func() { _ = rows.Close() }()
+	for bytes := 0; rows.Next(); {
+		if len(result.Items) == page.Size || bytes > maxPageBytes {
+			result.NextPageToken = encodePageToken(k.key(result.Items[len(result.Items)-1]))
+			break
+		}
+		var row Row
+		if err := query.Session(&gorm.Session{NewDB: true}).ScanRows(rows, &row); err != nil {
+			return result, err
+		}
+		if result.Items = append(result.Items, row); k.size != nil {
+			bytes += k.size(row)
+		}
+	}
+	return result, rows.Err()
+}
+
+func encodePageToken[K any](key K) string {
+	text, _ := json.Marshal(key) // Keys are made of strings, numbers and times.
+	return base64.RawURLEncoding.EncodeToString(text)
+}
+
+func decodePageToken[K any](token string) (key K, err error) {
+	text, err := base64.RawURLEncoding.DecodeString(token)
+	if err != nil || json.Unmarshal(text, &key) != nil ||
+		strings.Contains(strings.ReplaceAll(string(text), `\\`, ""), `\u0000`) {
+		return key, ErrPageToken
+	}
+	return key, nil
+}
+
+// matching adds a condition unless its value is empty.
+func matching(query *gorm.DB, column, value string) *gorm.DB {
+	if value == "" {
+		return query
+	}
+	return query.Where(column+" = ?", Text(value, maxNameBytes))
+}
+
+// View converts a page's rows.
+func View[Row, Item any](rows admin.List[Row], convert func(Row) Item) *admin.List[Item] {
+	list := &admin.List[Item]{Items: make([]Item, len(rows.Items)), NextPageToken: rows.NextPageToken}
+	for i, row := range rows.Items {
+		list.Items[i] = convert(row)
+	}
+	return list
+}

@@ -1,0 +1,115 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// pruneRows keeps each delete short, so that it never holds up live traffic for long.
+const pruneRows = 1000
+
+// PruneCommands deletes some commands that were final before cutoff, going on
+// from an earlier call's cursor. The cursor is empty at the start and the end.
+func (s *Store) PruneCommands(ctx context.Context, cutoff time.Time, cursor string) (next string, err error) {
+	if cursor == "" {
+		cursor = idAt(time.Unix(0, 0))
+	}
+	var deleted []string
+	err = s.write(ctx).Raw(`DELETE FROM tunnel_command WHERE id IN (
+		SELECT id FROM tunnel_command WHERE id > ? AND id < ? AND finished_at < ? AND rollout_id IS NULL ORDER BY id LIMIT ?)
+		RETURNING id`, cursor, idAt(cutoff.Add(time.Millisecond)), cutoff, pruneRows).Scan(&deleted).Error
+	if err != nil || len(deleted) < pruneRows {
+		return "", err
+	}
+	return slices.Max(deleted), nil
+}
+
+// idAt returns the lowest id that NewID could make at that time.
+func idAt(t time.Time) string {
+	ms := max(t.UnixMilli(), 0)
+	return fmt.Sprintf("%08x-%04x-0000-0000-000000000000", ms>>16, ms&0xffff)
+}
+
+// PruneRollout deletes one rollout that was done before cutoff, with its
+// commands, and reports whether there was one.
+func (s *Store) PruneRollout(ctx context.Context, cutoff time.Time) (bool, error) {
+	rollout, err := one[Rollout](s.read(ctx).Select("id").Where("finished_at < ?", cutoff))
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, s.Tx(ctx, func(tx *Store) error {
+		if err := tx.write(ctx).Delete(rollout).Error; err != nil {
+			return err
+		}
+		return tx.write(ctx).Where("rollout_id = ?", rollout.ID).Delete(&Command{}).Error
+	})
+}
+
+// Cutoffs are the times before which each sort of record goes.
+type Cutoffs struct{ Events, Audit, OfferedKeys time.Time }
+
+// PruneRecords deletes some old records, and reports whether more may be left.
+func (s *Store) PruneRecords(ctx context.Context, cutoffs Cutoffs) (more bool, err error) {
+	for _, old := range []struct {
+		table, key, column string
+		cutoff             time.Time
+	}{
+		{"tunnel_event", "cluster_name, digest", "last_seen_at", cutoffs.Events},
+		{"tunnel_admission", "id", "created_at", cutoffs.Audit},
+		{"tunnel_audit", "id", "created_at", cutoffs.Audit},
+		{"tunnel_offered_key", "cluster_name, fingerprint", "last_seen_at", cutoffs.OfferedKeys},
+		{"tunnel_console_session", "hash", "expires_at", Now()},
+	} {
+		result := s.write(ctx).Exec(fmt.Sprintf("DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s < ? LIMIT ?)",
+			old.table, old.key, old.column), old.cutoff, pruneRows)
+		if result.Error != nil {
+			return false, fmt.Errorf("prune %s: %w", old.table, result.Error)
+		}
+		more = more || result.RowsAffected == pruneRows
+	}
+	return more, nil
+}
+
+// unclaimedSQL finds names that only a registration ever touched, and whose keys are gone.
+const unclaimedSQL = `SELECT name FROM cluster JOIN tunnel_queue q ON q.cluster_name = name
+	WHERE status = 'PENDING' AND labels = '{}' AND q.last_sequence = 0 AND q.admin_config_revision = 0 AND q.quota_rbac_revision = 0
+	AND NOT EXISTS (SELECT 1 FROM tunnel_offered_key k WHERE k.cluster_name = name)`
+
+// PruneUnclaimedClusters deletes the pending clusters that have no key left,
+// unless an admin has given them a command, a label or a snapshot.
+func (s *Store) PruneUnclaimedClusters(ctx context.Context) error {
+	var names []string
+	if err := s.read(ctx).Raw(unclaimedSQL+" LIMIT ?", pruneRows).Scan(&names).Error; err != nil {
+		return err
+	}
+	for _, name := range names {
+		err := s.Tx(ctx, func(tx *Store) error { return tx.deleteIfUnclaimed(ctx, name) })
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) deleteIfUnclaimed(ctx context.Context, name string) error {
+	if _, err := s.LockReport(ctx, name); err != nil {
+		return err
+	}
+	if _, err := s.lockQueues(ctx, []string{name}); err != nil {
+		return err
+	}
+	if _, err := s.LockCluster(ctx, name); err != nil {
+		return err
+	}
+	var still []string
+	if err := s.read(ctx).Raw(unclaimedSQL+" AND name = ?", name).Scan(&still).Error; err != nil || len(still) == 0 {
+		return err
+	}
+	return s.DeleteCluster(ctx, name)
+}

@@ -1,0 +1,145 @@
+// Package store keeps the platform's state in PostgreSQL or SQLite. It is the
+// only package that knows which.
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+)
+
+// Store is the database, or one transaction on it.
+type Store struct {
+	// The two differ only for an SQLite file, which takes one writer at a time.
+	writer, reader *gorm.DB
+	postgres       bool
+	// direct holds when no pooler stands between us and PostgreSQL.
+	direct bool
+	// channel is the one that replicas on this schema notify each other on.
+	channel string
+	inTx    bool
+	owned   []*sql.DB
+}
+
+// insertBatchRows keeps a multi-row insert under both databases' limits on parameters.
+const insertBatchRows = 200
+
+// Close releases the connections that Open made.
+func (s *Store) Close() error {
+	var errs []error
+	for _, pool := range s.owned {
+		errs = append(errs, pool.Close())
+	}
+	return errors.Join(errs...)
+}
+
+// Ping returns an error unless the platform's tables can be read.
+func (s *Store) Ping(ctx context.Context) error {
+	var names []string
+	return s.read(ctx).Raw("SELECT name FROM cluster LIMIT 1").Scan(&names).Error
+}
+
+// Tx runs do in a transaction, or in the present one if there is one.
+func (s *Store) Tx(ctx context.Context, do func(tx *Store) error) error {
+	if s.inTx {
+		return do(s)
+	}
+	return s.write(ctx).Transaction(func(tx *gorm.DB) error {
+		if s.postgres {
+			// A frozen replica must not keep its locks from the others.
+			if err := tx.Exec("SET LOCAL idle_in_transaction_session_timeout = '15s'").Error; err != nil {
+				return err
+			}
+		}
+		return do(s.boundTo(tx))
+	})
+}
+
+// Join returns the store as seen from a transaction that the caller owns.
+func (s *Store) Join(ctx context.Context, tx *sql.Tx) *Store {
+	session := s.write(ctx)
+	session.Statement.ConnPool = tx
+	return s.boundTo(session)
+}
+
+func (s *Store) boundTo(tx *gorm.DB) *Store {
+	return &Store{writer: tx, reader: tx, postgres: s.postgres, direct: s.direct, channel: s.channel, inTx: true}
+}
+
+func (s *Store) read(ctx context.Context) *gorm.DB  { return s.reader.WithContext(ctx) }
+func (s *Store) write(ctx context.Context) *gorm.DB { return s.writer.WithContext(ctx) }
+
+// locking makes a query lock its rows. An SQLite transaction already excludes all others.
+func (s *Store) locking(ctx context.Context) *gorm.DB {
+	if s.postgres {
+		return s.write(ctx).Clauses(clause.Locking{Strength: clause.LockingStrengthUpdate})
+	}
+	return s.write(ctx)
+}
+
+// oneOf matches a column against any number of values with one parameter.
+func (s *Store) oneOf(column, postgresType string, values []string) clause.Expr {
+	list, _ := json.Marshal(append([]string{}, values...))
+	if s.postgres {
+		return gorm.Expr(column+" = ANY(ARRAY(SELECT json_array_elements_text(?::json))::"+postgresType+"[])", string(list))
+	}
+	return gorm.Expr(column+" IN (SELECT value FROM json_each(?))", string(list))
+}
+
+// one returns the query's first row, or ErrNotFound.
+func one[T any](query *gorm.DB) (*T, error) {
+	var rows []T
+	if err := query.Limit(1).Find(&rows).Error; err != nil {
+		return nil, err
+	}
+	if len(rows) == 0 {
+		return nil, ErrNotFound
+	}
+	return &rows[0], nil
+}
+
+func all[T any](query *gorm.DB) ([]T, error) {
+	var rows []T
+	err := query.Find(&rows).Error
+	return rows, err
+}
+
+// Now returns the time as both databases keep and compare it.
+func Now() time.Time { return normalTime(time.Now()) }
+
+func normalTime(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
+
+// TimeOf returns a nullable column's time, which is zero for null.
+func TimeOf(column *time.Time) time.Time {
+	if column == nil {
+		return time.Time{}
+	}
+	return column.UTC()
+}
+
+// Text makes anyone's string fit a text column, which refuses NUL and broken
+// UTF-8, and cuts it to maxBytes.
+func Text(text string, maxBytes int) string {
+	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
+	if len(text) <= maxBytes {
+		return text
+	}
+	for !utf8.RuneStart(text[maxBytes]) {
+		maxBytes--
+	}
+	return text[:maxBytes]
+}
+
+func insert[T any](db *gorm.DB, rows []T) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	return db.CreateInBatches(rows, insertBatchRows).Error
+}

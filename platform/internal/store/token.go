@@ -1,0 +1,134 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// HashSecret returns what is stored in a secret's place. The platform's
+// secrets are random, so a fast hash is enough.
+func HashSecret(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:])
+}
+
+// JoinToken approves new clusters.
+type JoinToken struct {
+	ID        string `gorm:"primaryKey"`
+	Hash      string
+	Uses      int
+	Used      int
+	Labels    map[string]string `gorm:"serializer:json"`
+	CreatedBy string
+	CreatedAt time.Time
+	ExpiresAt time.Time
+	RevokedAt *time.Time
+}
+
+// TableName implements gorm's Tabler.
+func (JoinToken) TableName() string { return "tunnel_join_token" }
+
+// AdminToken is a named token for the admin API.
+type AdminToken struct {
+	Name      string `gorm:"primaryKey"`
+	Hash      string
+	Role      admin.Role
+	CreatedBy string
+	CreatedAt time.Time
+	ExpiresAt *time.Time
+	RevokedAt *time.Time
+}
+
+// TableName implements gorm's Tabler.
+func (AdminToken) TableName() string { return "tunnel_admin_token" }
+
+// CreateJoinToken stores a new token.
+func (s *Store) CreateJoinToken(ctx context.Context, token *JoinToken) error {
+	return s.write(ctx).Create(token).Error
+}
+
+// JoinTokenByHash returns a token whether or not it is still usable, or ErrNotFound.
+func (s *Store) JoinTokenByHash(ctx context.Context, hash string) (*JoinToken, error) {
+	return one[JoinToken](s.read(ctx).Where("hash = ?", hash))
+}
+
+// SpendJoinToken takes one use, and reports false if the token has none to give.
+func (s *Store) SpendJoinToken(ctx context.Context, id string) (bool, error) {
+	result := s.write(ctx).Model(&JoinToken{ID: id}).
+		Where("used < uses AND revoked_at IS NULL AND expires_at > ?", Now()).Update("used", gorm.Expr("used + 1"))
+	return result.RowsAffected > 0, result.Error
+}
+
+// RevokeJoinToken returns the revoked token, or ErrNotFound.
+func (s *Store) RevokeJoinToken(ctx context.Context, id string) (*JoinToken, error) {
+	return revoke[JoinToken](s.write(ctx), "id", id)
+}
+
+// ListJoinTokens returns join tokens, newest first.
+func (s *Store) ListJoinTokens(ctx context.Context, page admin.Page) (admin.List[JoinToken], error) {
+	return byColumn("id", true, func(t JoinToken) string { return t.ID }).list(s.read(ctx).Model(&JoinToken{}), page)
+}
+
+// CreateAdminToken returns ErrExists if the name was ever used.
+func (s *Store) CreateAdminToken(ctx context.Context, token *AdminToken) error {
+	result := s.write(ctx).Clauses(clause.OnConflict{DoNothing: true}).Create(token)
+	if result.Error == nil && result.RowsAffected == 0 {
+		return ErrExists
+	}
+	return result.Error
+}
+
+// AdminTokenByHash returns a token whether or not it is still usable, or ErrNotFound.
+func (s *Store) AdminTokenByHash(ctx context.Context, hash string) (*AdminToken, error) {
+	return one[AdminToken](s.read(ctx).Where("hash = ?", hash))
+}
+
+// RevokeAdminToken returns the revoked token, or ErrNotFound.
+func (s *Store) RevokeAdminToken(ctx context.Context, name string) (*AdminToken, error) {
+	return revoke[AdminToken](s.write(ctx), "name", name)
+}
+
+// ListAdminTokens returns named tokens by name.
+func (s *Store) ListAdminTokens(ctx context.Context, page admin.Page) (admin.List[AdminToken], error) {
+	return byColumn("name", false, func(t AdminToken) string { return t.Name }).list(s.read(ctx).Model(&AdminToken{}), page)
+}
+
+func revoke[T JoinToken | AdminToken](db *gorm.DB, column, value string) (*T, error) {
+	value = Text(value, maxNameBytes)
+	if err := db.Model(new(T)).Where(column+" = ? AND revoked_at IS NULL", value).Update("revoked_at", Now()).Error; err != nil {
+		return nil, err
+	}
+	return one[T](db.Where(column+" = ?", value))
+}
+
+// ConsoleSession ties a browser's cookie to the admin token that signed in.
+type ConsoleSession struct {
+	Hash      string `gorm:"primaryKey"`
+	TokenHash string
+	ExpiresAt time.Time
+}
+
+// TableName implements gorm's Tabler.
+func (ConsoleSession) TableName() string { return "tunnel_console_session" }
+
+// CreateConsoleSession stores a new session.
+func (s *Store) CreateConsoleSession(ctx context.Context, session *ConsoleSession) error {
+	return s.write(ctx).Create(session).Error
+}
+
+// ConsoleSession returns a session that has not expired, or ErrNotFound.
+func (s *Store) ConsoleSession(ctx context.Context, hash string) (*ConsoleSession, error) {
+	return one[ConsoleSession](s.read(ctx).Where("hash = ? AND expires_at > ?", hash, Now()))
+}
+
+// DeleteConsoleSession does nothing if there is no such session.
+func (s *Store) DeleteConsoleSession(ctx context.Context, hash string) error {
+	return s.write(ctx).Delete(&ConsoleSession{Hash: hash}).Error
+}

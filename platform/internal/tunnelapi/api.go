@@ -1,0 +1,112 @@
+// Package tunnelapi serves the API that operators call.
+package tunnelapi
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dispatch"
+	"github.com/appbahn/tunnel/platform/internal/mirror"
+	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/web"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// API holds the services behind the routes.
+type API struct {
+	Clusters *cluster.Service
+	Queue    *queue.Service
+	Mirror   *mirror.Service
+	Hub      *dispatch.Hub
+
+	RegisterBody, Body web.Body
+}
+
+// Register adds the routes.
+func (a *API) Register(e *echo.Echo) {
+	routes := e.Group(protocol.BasePath)
+	routes.POST(protocol.PathRegister, a.register)
+	routes.GET(protocol.PathCommands, a.signed(cluster.Prompt, a.stream))
+	routes.POST(protocol.PathCommands+"/:correlationId/ack", a.signed(cluster.Prompt, a.ack))
+	routes.POST(protocol.PathAcks, a.signed(cluster.Prompt, a.ackBatch))
+	routes.POST(protocol.PathEvents, a.signed(cluster.Unhurried, a.events))
+	routes.POST(protocol.PathGoodbye, a.signed(cluster.Prompt, a.goodbye))
+	routes.POST(protocol.PathCheck, a.signed(cluster.Prompt, a.checkUpload))
+	routes.GET(protocol.PathCheck, a.signed(cluster.Prompt, a.checkStream))
+}
+
+// signed checks the token before any of the body is read.
+func (a *API) signed(pace cluster.Pace, handle func(echo.Context, *cluster.Caller) error) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		ctx, cancel := web.Work(c, 0)
+		caller, err := a.Clusters.Authenticate(ctx, web.BearerToken(c.Request()), pace)
+		cancel()
+		if err != nil {
+			return err
+		}
+		return handle(c, caller)
+	}
+}
+
+func (a *API) register(c echo.Context) error {
+	request, err := web.Decode[protocol.RegisterRequest](c, a.RegisterBody)
+	if err != nil {
+		return err
+	}
+	return web.Reply(c, func(ctx context.Context) (*protocol.RegisterResponse, error) {
+		return a.Clusters.Register(ctx, request)
+	})
+}
+
+func (a *API) ack(c echo.Context, caller *cluster.Caller) error {
+	request, err := web.Decode[protocol.AckRequest](c, a.Body)
+	if err != nil {
+		return err
+	}
+	return web.ReplyEmpty(c, func(ctx context.Context) error {
+		return a.Queue.Ack(ctx, caller.Cluster, protocol.Ack{CorrelationID: c.Param("correlationId"), Response: request.Response})
+	})
+}
+
+func (a *API) ackBatch(c echo.Context, caller *cluster.Caller) error {
+	request, err := web.Decode[protocol.BatchAckRequest](c, a.Body)
+	if err != nil {
+		return err
+	}
+	return web.Reply(c, func(ctx context.Context) (*protocol.BatchAckResponse, error) {
+		return a.Queue.AckAll(ctx, caller.Cluster, request.Acks)
+	})
+}
+
+func (a *API) events(c echo.Context, caller *cluster.Caller) error {
+	request, err := web.Decode[protocol.EventsRequest](c, a.Body)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(caller.CheckName(request.ClusterName), mirror.CheckInstance(caller.Cluster.InstanceID, caller.InstanceID)); err != nil {
+		return err
+	}
+	a.Hub.Uplink(caller.Cluster.Name)
+	return web.Reply(c, func(ctx context.Context) (*protocol.EventsResponse, error) {
+		return a.Mirror.Ingest(ctx, caller, request)
+	})
+}
+
+func (a *API) goodbye(c echo.Context, caller *cluster.Caller) error {
+	request, err := web.Decode[protocol.GoodbyeRequest](c, a.Body)
+	if err != nil {
+		return err
+	}
+	if err := caller.CheckName(request.ClusterName); err != nil {
+		return err
+	}
+	end := store.SessionEnd{ClusterName: caller.Cluster.Name, SessionID: request.SessionID, InstanceID: caller.InstanceID, Reason: "goodbye"}
+	if request.Reason != "" {
+		end.Reason += ": " + request.Reason
+	}
+	return web.Reply(c, func(ctx context.Context) (struct{}, error) { return struct{}{}, a.Hub.Goodbye(ctx, end) })
+}

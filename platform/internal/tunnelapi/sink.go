@@ -1,0 +1,147 @@
+package tunnelapi
+
+import (
+	"bytes"
+	"net"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/labstack/echo/v4"
+)
+
+const (
+	// pieceBytes is how much must be read within each write timeout, so that a
+	// large frame on a slow link is no stall.
+	pieceBytes = 64 << 10
+	// lastWordsTimeout is what an ending stream gets for its last frame.
+	lastWordsTimeout = time.Second
+)
+
+// writeDeadline gives each write its time, until the stream is hurried.
+type writeDeadline struct {
+	set     func(time.Time) error
+	timeout time.Duration
+	mu      sync.Mutex
+	hurried bool
+}
+
+// The errors of set are dropped: a writer without deadlines still streams, and
+// a closed one fails the write.
+func (d *writeDeadline) renew() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.hurried {
+		_ = d.set(time.Now().Add(d.timeout))
+	}
+}
+
+// Hurry implements dispatch.Sink.
+func (d *writeDeadline) Hurry() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.hurried = true
+	_ = d.set(time.Now().Add(lastWordsTimeout))
+}
+
+func (d *writeDeadline) inPieces(frames []byte, write func(piece []byte) error) error {
+	for len(frames) > 0 {
+		// The last piece takes the odd bytes, so that a write just over the size stays one.
+		size := len(frames)
+		if size >= 2*pieceBytes {
+			size = pieceBytes
+		}
+		d.renew()
+		if err := write(frames[:size]); err != nil {
+			return err
+		}
+		frames = frames[size:]
+	}
+	return nil
+}
+
+// responseSink writes through net/http, while the handler waits.
+type responseSink struct {
+	writeDeadline
+	response   *echo.Response
+	controller *http.ResponseController
+}
+
+func newResponseSink(c echo.Context, timeout time.Duration) *responseSink {
+	controller := http.NewResponseController(c.Response().Writer)
+	// An embedding server's ReadTimeout would otherwise cancel the request.
+	_ = controller.SetReadDeadline(time.Time{})
+	return &responseSink{
+		writeDeadline: writeDeadline{set: controller.SetWriteDeadline, timeout: timeout},
+		response:      c.Response(), controller: controller,
+	}
+}
+
+func (s *responseSink) Write(frames []byte) error {
+	return s.inPieces(frames, func(piece []byte) error {
+		if _, err := s.response.Write(piece); err != nil {
+			return err
+		}
+		return s.controller.Flush()
+	})
+}
+
+// Close leaves net/http time to end the response once the handler returns.
+func (s *responseSink) Close() { s.renew() }
+
+// connSink writes the HTTP response itself, on a hijacked connection.
+type connSink struct {
+	writeDeadline
+	conn net.Conn
+	// head goes out with the first frame.
+	head []byte
+	// chunked is false for HTTP/1.0, where closing the connection ends the body.
+	chunked bool
+	broken  bool
+}
+
+var chunkBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func newConnSink(conn net.Conn, header http.Header, chunked bool, timeout time.Duration) *connSink {
+	head := bytes.NewBufferString("HTTP/1.1 200 OK\r\n")
+	header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
+	header.Set(echo.HeaderConnection, "close")
+	// A compressing middleware may have promised what only its own writer would do.
+	header.Del(echo.HeaderContentEncoding)
+	if chunked {
+		header.Set("Transfer-Encoding", "chunked")
+	}
+	_ = header.Write(head) // A buffer takes any write.
+	head.WriteString("\r\n")
+	return &connSink{writeDeadline: writeDeadline{set: conn.SetWriteDeadline, timeout: timeout}, conn: conn, head: head.Bytes(), chunked: chunked}
+}
+
+func (s *connSink) Write(frames []byte) error {
+	buffer, _ := chunkBuffers.Get().(*bytes.Buffer)
+	defer chunkBuffers.Put(buffer)
+	return s.inPieces(frames, func(piece []byte) error {
+		buffer.Reset()
+		buffer.Write(s.head)
+		s.head = nil
+		if s.chunked {
+			buffer.WriteString(strconv.FormatInt(int64(len(piece)), 16) + "\r\n")
+		}
+		buffer.Write(piece)
+		if s.chunked {
+			buffer.WriteString("\r\n")
+		}
+		_, err := s.conn.Write(buffer.Bytes())
+		s.broken = err != nil
+		return err
+	})
+}
+
+// Close ignores errors, which only say that the peer went first.
+func (s *connSink) Close() {
+	if s.chunked && !s.broken {
+		s.Hurry()
+		_, _ = s.conn.Write([]byte("0\r\n\r\n"))
+	}
+	_ = s.conn.Close()
+}

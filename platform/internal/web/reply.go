@@ -1,0 +1,69 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/labstack/echo/v4"
+)
+
+const (
+	// workTimeout turns a database that has stopped answering into a 503.
+	workTimeout = 20 * time.Second
+	// replyTimeout frees a reply's memory from a client that does not read it.
+	replyTimeout = 2 * time.Minute
+)
+
+// Work returns the context for a request's work, which may also be held for wait.
+func Work(c echo.Context, wait time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(c.Request().Context(), workTimeout+wait)
+}
+
+// Reply answers 200 with what work returns.
+func Reply[T any](c echo.Context, work func(context.Context) (T, error)) error {
+	return ReplyAs(c, 0, work, func(T) int { return http.StatusOK })
+}
+
+// ReplyAs is Reply for work that may be held for wait, and whose status depends on its result.
+func ReplyAs[T any](c echo.Context, wait time.Duration, work func(context.Context) (T, error), status func(T) int) error {
+	ctx, cancel := Work(c, wait)
+	defer cancel()
+	result, err := work(ctx)
+	if err != nil {
+		return err
+	}
+	return write(c.Response(), status(result), echo.MIMEApplicationJSON, result)
+}
+
+// ReplyEmpty answers 204 once work is done.
+func ReplyEmpty(c echo.Context, work func(context.Context) error) error {
+	ctx, cancel := Work(c, 0)
+	defer cancel()
+	if err := work(ctx); err != nil {
+		return err
+	}
+	return c.NoContent(http.StatusNoContent)
+}
+
+func write[T any](w http.ResponseWriter, status int, contentType string, value T) error {
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	header := w.Header()
+	header.Set(echo.HeaderContentType, contentType)
+	header.Set(echo.HeaderCacheControl, "no-store")
+	header.Set(echo.HeaderXContentTypeOptions, "nosniff")
+	header.Set(echo.HeaderContentLength, strconv.Itoa(body.Len()))
+	// net/http clears the deadline before the connection's next request.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(replyTimeout))
+	w.WriteHeader(status)
+	_, err := w.Write(body.Bytes())
+	return err
+}

@@ -1,0 +1,137 @@
+// Package platform is the end of the tunnel that operators dial. Mount its
+// handler in any HTTP server, run [Platform.Start], and send commands with a
+// [Sender] or through the admin API.
+package platform
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/appbahn/tunnel/platform/internal/access"
+	"github.com/appbahn/tunnel/platform/internal/batch"
+	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dispatch"
+	"github.com/appbahn/tunnel/platform/internal/janitor"
+	"github.com/appbahn/tunnel/platform/internal/metrics"
+	"github.com/appbahn/tunnel/platform/internal/mirror"
+	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/wake"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// Platform is one replica. It holds no truth of its own, so any request may
+// go to any replica on the same database.
+type Platform struct {
+	config   Config
+	store    *store.Store
+	metrics  *metrics.Metrics
+	bus      *wake.Bus
+	hub      *dispatch.Hub
+	access   *access.Service
+	clusters *cluster.Service
+	queue    *queue.Service
+	mirror   *mirror.Service
+	events   eventHandlers
+	ping     func(context.Context) (struct{}, error)
+
+	started, stopping atomic.Bool
+}
+
+// New opens the database and brings its schema up to date, which is safe while
+// other replicas do the same. It refuses a schema newer than it knows.
+func New(ctx context.Context, config Config) (*Platform, error) {
+	if err := config.complete(); err != nil {
+		return nil, err
+	}
+	database, err := store.Open(ctx, store.Options{
+		DB: config.DB, URL: config.DatabaseURL, DataDir: config.DataDir, MaxConnections: config.DatabaseConnections,
+	})
+	if err != nil {
+		return nil, err
+	}
+	p := &Platform{config: config, store: database, metrics: metrics.New()}
+	p.wire()
+	if config.Metrics != nil {
+		if err := p.metrics.Register(config.Metrics, p.clusters.Fleet); err != nil {
+			return nil, errors.Join(fmt.Errorf("register the metrics: %w", err), database.Close())
+		}
+	}
+	return p, nil
+}
+
+func (p *Platform) wire() {
+	config, limits := p.config, p.config.Limits
+	p.bus = wake.New(p.store, config.Logger, p.metrics.WakeupsWorking)
+	p.access = access.New(p.store, config.AdminToken)
+	p.hub = dispatch.New(dispatch.Options{
+		Store: p.store, Bus: p.bus, Log: config.Logger, Metrics: p.metrics, Keepalive: config.Keepalive, MaxPayloadBytes: limits.BodyBytes,
+	})
+	p.clusters = cluster.New(cluster.Options{
+		Store: p.store, Bus: p.bus, Log: config.Logger, Keepalive: config.Keepalive, LocalKey: config.LocalPublicKey, Rule: p.approvalRule,
+		PendingKeysPerSecond: limits.PendingKeysPerSecond, PendingKeysBurst: limits.PendingKeysBurst,
+		PendingKeysPerName: limits.PendingKeysPerName, PendingKeys: limits.PendingKeys,
+	})
+	p.queue = queue.New(queue.Options{
+		Store: p.store, Bus: p.bus, Hub: p.hub, Log: config.Logger, Metrics: p.metrics, Keepalive: config.Keepalive,
+		MaxUnfinished: limits.UnfinishedCommands, MaxPayloadBytes: limits.BodyBytes, MaxObjects: limits.CommandObjects, MaxDepth: limits.JSONDepth,
+	})
+	p.mirror = mirror.New(mirror.Options{
+		Store: p.store, Queue: p.queue, Log: config.Logger, Keepalive: config.Keepalive,
+		Handler: p.events.find, MaxEventsPerCluster: limits.EventsPerCluster,
+	})
+	// Shared and spaced, since anyone may ask for readiness.
+	p.ping = batch.Shared(20*time.Millisecond, func(ctx context.Context) (struct{}, error) {
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		return struct{}{}, p.store.Ping(ctx)
+	})
+}
+
+func (p *Platform) approvalRule(ctx context.Context, request protocol.RegisterRequest, fingerprint string) (bool, error) {
+	if p.config.Approve == nil {
+		return false, nil
+	}
+	return p.config.Approve(ctx, Registration{ClusterName: request.ClusterName, Fingerprint: fingerprint, JoinToken: request.JoinToken})
+}
+
+// Start runs heartbeats, wake-ups, waits, expiry and retention until ctx ends.
+// It then ends every stream, spreading the operators' return, and lets waiting
+// calls go. Other calls still work, so shut your server down after it returns.
+func (p *Platform) Start(ctx context.Context) error {
+	if p.started.Swap(true) {
+		return errors.New("the platform was already started")
+	}
+	defer context.AfterFunc(ctx, func() { p.stopping.Store(true) })()
+	housekeeping := &janitor.Janitor{
+		Store: p.store, Log: p.config.Logger, Expire: p.queue.Expire,
+		Retention: p.config.Retention, AuditRetention: p.config.AuditRetention, PendingKeyTTL: p.config.Limits.PendingKeyTTL,
+	}
+	var loops sync.WaitGroup
+	for _, run := range []func(context.Context){p.bus.Run, p.hub.Run, p.queue.Run, housekeeping.Run} {
+		loops.Go(func() { run(ctx) })
+	}
+	loops.Wait()
+	return nil
+}
+
+// Ready returns why this replica should get no traffic: it is stopping, or
+// cannot reach its database.
+func (p *Platform) Ready(ctx context.Context) error {
+	if p.stopping.Load() {
+		return dispatch.ErrShuttingDown
+	}
+	_, err := p.ping(ctx)
+	return err
+}
+
+// Close ends any stream that is still open and releases the connections that
+// New made. Call it last.
+func (p *Platform) Close() error {
+	p.hub.Close()
+	return p.store.Close()
+}
