@@ -1,0 +1,93 @@
+# Sample Prometheus rules. The thresholds suit a fleet that is always on.
+groups:
+  - name: appbahn-platform
+    rules:
+      - alert: AppBahnPlatformDown
+        expr: absent(appbahn_platform_wakeups_working)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No platform replica is being scraped.
+          description: Clusters keep running, but get no commands. Check the platform's pods.
+      - alert: AppBahnDatabaseUnavailable
+        expr: sum(rate(appbahn_platform_refusals_total{code="unavailable"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The platform keeps answering 503.
+          description: Check its database. Nothing that was accepted is lost.
+      - alert: AppBahnClustersOffline
+        expr: max(appbahn_platform_clusters{state="offline"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} approved clusters are offline."
+          description: "`appbahnctl clusters list` names them. Their commands wait."
+      - alert: AppBahnClustersPending
+        expr: max(appbahn_platform_clusters{state="pending"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} clusters wait for approval."
+          description: See `appbahnctl clusters list --pending-keys`.
+      - alert: AppBahnCommandsStuck
+        expr: max(appbahn_platform_queue_oldest_age_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A command has been unfinished for {{ $value | humanizeDuration }}.
+          description: "`appbahnctl clusters list` shows each queue's depth."
+      - alert: AppBahnCommandsFailing
+        expr: |
+          sum(rate(appbahn_platform_commands_acked_total{status!="Ok"}[15m]))
+            / sum(rate(appbahn_platform_commands_acked_total[15m])) > 0.1
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of commands fail."
+          description: "`appbahnctl commands list` gives each one's cause."
+      - alert: AppBahnDeliverySlow
+        expr: histogram_quantile(0.5, sum by (le) (rate(appbahn_platform_delivery_seconds_bucket[10m]))) > 2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Half of all commands take over {{ $value | humanizeDuration }} to be sent.
+          description: Check the database's load, and whether a cluster is working through a backlog.
+      - alert: AppBahnWakeUpsBroken
+        expr: appbahn_platform_wakeups_working == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gets no notifications from PostgreSQL."
+          description: Commands from other replicas wait for a poll. A pooler in transaction mode is the usual cause.
+
+  - name: appbahn-operator
+    rules:
+      # A standby is always stopped, so this asks whether any pod is connected.
+      - alert: AppBahnOperatorDisconnected
+        expr: max without (instance, pod, state) (appbahn_operator_tunnel_state{state=~"streaming|polling"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No operator pod has a session with the platform.
+          description: Its log and `appbahn-operator doctor` name the cause.
+      - alert: AppBahnOperatorPolling
+        expr: max without (instance, pod) (appbahn_operator_tunnel_state{state="polling"}) == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The operator polls, because a proxy holds its stream back.
+          description: Everything still works. `appbahn-operator doctor` names the remedy.
+      - alert: AppBahnOperatorDroppingEvents
+        expr: increase(appbahn_operator_events_dropped_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has dropped events."
+          description: The platform's events and admission trail have a gap. The operator's log says why.
+      - alert: AppBahnOperatorClockSkew
+        expr: abs(appbahn_operator_clock_skew_seconds) > 60
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: The clock of {{ $labels.instance }} is {{ $value | humanizeDuration }} off the platform's.
+          description: The tunnel corrects for it. Check time synchronization on both nodes.
