@@ -80,7 +80,7 @@ func (a *acker) deliverMany(batch []*task) (again []*task, err error) {
 func (a *acker) stored(tasks []*task) {
 	for _, t := range tasks {
 		a.metrics.ackStored(t.finished)
-		if then := t.handler.afterAck; then != nil {
+		if then := t.handler.afterAck; then != nil && t.response.Status == protocol.AckOk {
 			a.background.Go(func() { then(a.lifetime) })
 		}
 	}

@@ -33,7 +33,7 @@ func (c *connector) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if !backoff.Sleep(ctx, c.react(ended), nil) {
+		if !backoff.Sleep(ctx, c.react(ctx, ended), nil) {
 			return
 		}
 	}
@@ -55,7 +55,7 @@ func (c *connector) attempt(ctx context.Context) ending {
 }
 
 // react shows why an attempt ended, and returns the wait before the next.
-func (c *connector) react(ended ending) time.Duration {
+func (c *connector) react(ctx context.Context, ended ending) time.Duration {
 	keepalive := c.api.keepalive()
 	if ended.greeted {
 		c.lastReport = ""
@@ -75,17 +75,17 @@ func (c *connector) react(ended ending) time.Duration {
 	}
 	c.events.disconnected()
 	wait := c.pacing.after(ended, keepalive)
-	c.report(ended, wait)
+	c.report(ctx, ended, wait)
 	return wait
 }
 
-func (c *connector) report(ended ending, wait time.Duration) {
+func (c *connector) report(ctx context.Context, ended ending, wait time.Duration) {
 	err := ended.err
 	if protocol.HasCode(err, protocol.CodeVersion) {
 		err = fmt.Errorf("%w; this operator speaks protocol versions %s", err, protocol.Supported())
 	}
 	if refused, ok := errors.AsType[*notApprovedError](err); ok {
-		c.reportNotApproved(refused)
+		c.reportNotApproved(ctx, refused)
 		return
 	}
 	c.status.set(StateConnecting, err.Error())
@@ -96,14 +96,14 @@ func (c *connector) report(ended ending, wait time.Duration) {
 	case ended.greeted:
 		c.log.Info("the session ended", details...)
 	case protocol.HasCode(err, protocol.CodeCopiedKey):
-		c.logUnlessRepeated(slog.LevelError, "another cluster uses this key", err, details...)
+		c.log.Log(ctx, c.levelFor(err, slog.LevelError), "another cluster uses this key", details...)
 	default:
 		c.metrics.connectionFailed()
-		c.logUnlessRepeated(slog.LevelWarn, "cannot reach the platform", err, details...)
+		c.log.Log(ctx, c.levelFor(err, slog.LevelWarn), "cannot reach the platform", details...)
 	}
 }
 
-func (c *connector) reportNotApproved(refused *notApprovedError) {
+func (c *connector) reportNotApproved(ctx context.Context, refused *notApprovedError) {
 	// Whatever the platform knew of this cluster, it may have lost it.
 	c.events.resendAll()
 	details := []any{"fingerprint", c.keys.fingerprint(), "approve", c.approveCommand(c.keys.current.Load())}
@@ -112,19 +112,18 @@ func (c *connector) reportNotApproved(refused *notApprovedError) {
 	}
 	if refused.Status == protocol.StatusRevoked {
 		c.status.set(StateRevoked, refused.Error())
-		c.logUnlessRepeated(slog.LevelError, "the cluster is revoked", refused, details...)
+		c.log.Log(ctx, c.levelFor(refused, slog.LevelError), "the cluster is revoked", details...)
 		return
 	}
 	c.status.set(StatePending, refused.Error())
-	c.logUnlessRepeated(slog.LevelInfo, "waiting for approval", refused, details...)
+	c.log.Log(ctx, c.levelFor(refused, slog.LevelInfo), "waiting for approval", details...)
 }
 
-// logUnlessRepeated logs a cause that persists once a minute.
-func (c *connector) logUnlessRepeated(level slog.Level, message string, cause error, details ...any) {
+// levelFor shows a cause that persists only once a minute.
+func (c *connector) levelFor(cause error, level slog.Level) slog.Level {
 	if cause.Error() == c.lastReport && time.Since(c.lastReportAt) < time.Minute {
-		level = slog.LevelDebug
-	} else {
-		c.lastReport, c.lastReportAt = cause.Error(), time.Now()
+		return slog.LevelDebug
 	}
-	c.log.Log(context.Background(), level, message, details...)
+	c.lastReport, c.lastReportAt = cause.Error(), time.Now()
+	return level
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// ErrAbandon, from a handler, leaves its command with no ack, as when the
+// ErrAbandon lets a handler leave its command with no ack, as when the
 // process has lost its leadership. The next session gets the command again, and
 // until then the commands that conflict with it wait.
 var ErrAbandon = errors.New("the command is left to the next session")

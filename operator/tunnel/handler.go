@@ -93,19 +93,15 @@ type handler struct {
 	timeout     time.Duration
 	// decode fills in a task from its frame's data.
 	decode func(data []byte, into *task) error
-	// afterAck, if set, runs in the background once an ack is stored.
+	// afterAck, if set, runs in the background once an Ok is stored.
 	afterAck func(context.Context)
 }
 
 func newHandler[P, R any](commandType protocol.CommandType, run func(context.Context, P) (R, error), options HandlerOptions[P]) *handler {
 	h := &handler{commandType: commandType, timeout: cmp.Or(options.Timeout, 2*time.Minute)}
 	h.decode = func(data []byte, into *task) error {
-		// The envelope and the payload in one pass.
-		var command struct {
-			commandHeader
-			Payload P `json:"payload"`
-		}
-		if err := json.Unmarshal(data, &command); err != nil {
+		var command command[P]
+		if err := command.decode(data); err != nil {
 			return Fail(protocol.AckInvalidArgument, fmt.Errorf("the payload does not fit %s: %w", commandType, err))
 		}
 		into.commandHeader = command.commandHeader

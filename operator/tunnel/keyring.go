@@ -16,6 +16,9 @@ import (
 	"github.com/appbahn/tunnel/protocol/token"
 )
 
+// maxNextKeyRefusals allows for a replica that has not yet seen the ack.
+const maxNextKeyRefusals = 5
+
 // keyring holds the key in use and rotates it. A next key is stored before the
 // platform hears of it, and replaces the current one only after the platform
 // has accepted a token that it signed. So the store always holds a key that
@@ -79,16 +82,22 @@ func (k *keyring) rotate(ctx context.Context, _ struct{}) (protocol.NextKey, err
 // finishRotation runs once the ack of a rotation is stored.
 func (k *keyring) finishRotation(ctx context.Context) {
 	retry := backoff.Backoff{First: 250 * time.Millisecond, Cap: 30 * time.Second}
-	for {
-		err := k.withSettledKey(ctx, func(*rsa.PrivateKey) error { return nil })
-		if err == nil || ctx.Err() != nil {
+	for refusals := 0; refusals < maxNextKeyRefusals; {
+		var promoted bool
+		err := k.withSettledKey(ctx, func(*rsa.PrivateKey) error { promoted = k.next == nil; return nil })
+		switch {
+		case promoted || ctx.Err() != nil:
 			return
+		case err != nil:
+			k.log.Warn("cannot finish the key rotation yet", "error", err)
+		default:
+			refusals++
 		}
-		k.log.Warn("cannot finish the key rotation yet", "error", err)
 		if !backoff.Sleep(ctx, retry.Next(), nil) {
 			return
 		}
 	}
+	k.log.Warn("keeping the current key, as the platform did not take the next")
 }
 
 // withSettledKey calls use with the key that the platform knows, and keeps a

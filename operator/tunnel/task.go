@@ -1,7 +1,6 @@
 package tunnel
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -28,12 +27,6 @@ type commandKey struct{}
 func CommandFrom(ctx context.Context) CommandInfo {
 	info, _ := ctx.Value(commandKey{}).(CommandInfo)
 	return info
-}
-
-// commandHeader is a [protocol.Command] without its payload.
-type commandHeader struct {
-	CorrelationID string `json:"correlationId"`
-	Sequence      int64  `json:"sequence"`
 }
 
 // task is a command from its arrival until its ack is stored.
@@ -78,28 +71,6 @@ func failedTask(h *handler, data []byte, err error) *task {
 	return &task{
 		commandHeader: readHeader(data), handler: h,
 		run: func(context.Context) (json.RawMessage, error) { return nil, err },
-	}
-}
-
-// readHeader reads as much of the header as data has, even if it is cut short.
-func readHeader(data []byte) commandHeader {
-	var header commandHeader
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	if open, err := decoder.Token(); err != nil || open != json.Delim('{') {
-		return header
-	}
-	for {
-		name, err := decoder.Token()
-		var value json.RawMessage
-		if err != nil || decoder.Decode(&value) != nil {
-			return header
-		}
-		switch name {
-		case "correlationId":
-			_ = json.Unmarshal(value, &header.CorrelationID)
-		case "sequence":
-			_ = json.Unmarshal(value, &header.Sequence)
-		}
 	}
 }
 

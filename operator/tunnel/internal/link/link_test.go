@@ -24,7 +24,6 @@ import (
 func TestWhichURLsAreAccepted(t *testing.T) {
 	for url, refusal := range map[string]string{
 		"https://platform.example/prefix/":         "",
-		" https://platform.example\n":              "",
 		"http://127.0.0.1:8080":                    "",
 		"http://[::1]":                             "",
 		"http://localhost":                         "",
@@ -45,7 +44,7 @@ func TestWhichURLsAreAccepted(t *testing.T) {
 		require.ErrorContains(t, err, refusal, url)
 		require.NotContains(t, err.Error(), "hunter2")
 	}
-	_, err := link.New(link.Config{BaseURL: "http://platform.example", AllowHTTP: true})
+	_, err := link.New(link.Config{BaseURL: " http://platform.example\n", AllowHTTP: true})
 	require.NoError(t, err)
 }
 
