@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -49,7 +48,7 @@ func (a *app) clusters(ctx context.Context, t target) ([]admin.Cluster, error) {
 	}
 	clusters, err := a.listClusters(ctx, admin.ClusterFilter{Selector: t.selector, Status: protocol.StatusApproved})
 	if err == nil && len(clusters) == 0 {
-		return nil, fmt.Errorf("no approved cluster matches %q", t.selector)
+		return nil, exitf(exitNotFound, "no approved cluster matches the selector %q", t.selector)
 	}
 	return clusters, err
 }
