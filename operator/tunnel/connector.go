@@ -50,7 +50,7 @@ func (c *connector) attempt(ctx context.Context) ending {
 		c.registered = true
 	}
 	c.opened = true
-	s := session{Client: c.Client, pollCause: c.fallback.cause, pollUntil: c.fallback.until}
+	s := session{Client: c.Client, fallback: c.fallback}
 	return s.run(ctx)
 }
 

@@ -56,7 +56,7 @@ func (s *session) begin(hello protocol.HelloAck) {
 	s.snapshots.reportIfBehind()
 	s.acks.reconnected.raise()
 	s.metrics.sessionOpened(state)
-	s.status.setSession(state, s.pollCause, s.id)
+	s.status.setSession(state, s.fallback.cause, s.id)
 	s.log.Info("connected to the platform", "mode", state, "session", s.id)
 }
 

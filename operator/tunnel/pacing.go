@@ -2,7 +2,6 @@ package tunnel
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/appbahn/tunnel/operator/tunnel/internal/backoff"
@@ -76,44 +75,4 @@ func (p *pacing) after(ended ending, keepalive time.Duration) time.Duration {
 		return asked + wait
 	}
 	return max(wait, ended.askedWait())
-}
-
-// fallback decides between streaming and polling.
-type fallback struct {
-	// cause is empty while streaming.
-	cause string
-	until time.Time
-	// pollsWork is whether a poll was answered since the last stream failed.
-	pollsWork bool
-	stalls    int
-	spells    backoff.Backoff
-}
-
-// switches reports whether to try the other mode at once.
-func (f *fallback) switches(ended ending, keepalive time.Duration) bool {
-	if ended.polling {
-		// If polls fail too, it was an outage and no buffer.
-		if f.pollsWork = f.pollsWork || ended.greeted; !f.pollsWork || time.Now().After(f.until) {
-			f.cause = ""
-		}
-		return errors.Is(ended.err, errRenew)
-	}
-	if ended.flowed {
-		f.stalls = 0
-		f.spells.Reset()
-	} else if ended.greeted && errors.Is(ended.err, errSilent) {
-		f.stalls++
-	}
-	switch {
-	case errors.Is(ended.err, errNoHello):
-		f.cause = fmt.Sprintf("%v; a proxy seems to buffer responses", ended.err)
-	case f.stalls >= 2:
-		// A backlog pushes the hello-ack through a buffer, and its tail sticks.
-		f.cause = "streams go silent after their first frames; a proxy seems to buffer responses"
-	default:
-		return false
-	}
-	f.spells.First, f.spells.Cap = 8*keepalive, 32*keepalive
-	f.until, f.pollsWork, f.stalls = time.Now().Add(f.spells.Next()), false, 0
-	return true
 }

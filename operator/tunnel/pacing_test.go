@@ -63,6 +63,13 @@ func TestFallback(t *testing.T) {
 			require.False(t, f.switches(ending{err: errSilent, greeted: true, flowed: true}, time.Second))
 		}
 	})
+	t.Run("the time to poll follows a K that is learnt later", func(t *testing.T) {
+		var f fallback
+		require.True(t, f.switches(ending{err: errNoHello}, protocol.DefaultKeepalive))
+		f.since = f.since.Add(-10 * time.Second)
+		require.False(t, f.streamIsDue(protocol.DefaultKeepalive))
+		require.True(t, f.streamIsDue(time.Second))
+	})
 	t.Run("an outage is no reason to go on polling", func(t *testing.T) {
 		var f fallback
 		require.True(t, f.switches(ending{err: errNoHello}, time.Hour))

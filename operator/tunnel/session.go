@@ -29,10 +29,8 @@ var (
 // session is one stream, or one unbroken run of polls.
 type session struct {
 	*Client
-	// pollCause is empty for a stream.
-	pollCause string
-	pollUntil time.Time
-	end       context.CancelCauseFunc
+	fallback fallback
+	end      context.CancelCauseFunc
 
 	id     string
 	after  int64
@@ -41,7 +39,7 @@ type session struct {
 	commands int
 }
 
-func (s *session) polling() bool { return s.pollCause != "" }
+func (s *session) polling() bool { return s.fallback.cause != "" }
 
 func (s *session) run(ctx context.Context) ending {
 	ctx, s.end = context.WithCancelCause(ctx)
@@ -63,7 +61,7 @@ func (s *session) poll(ctx context.Context) error {
 		if err := s.request(ctx); !errors.Is(err, errClosed) {
 			return err
 		}
-		if time.Now().After(s.pollUntil) {
+		if s.fallback.streamIsDue(s.api.keepalive()) {
 			return errRenew
 		}
 		if s.commands == commands {
@@ -117,7 +115,7 @@ func (s *session) query() *protocol.StreamQuery {
 	}
 	if s.polling() {
 		// No uplink: each poll shows that the operator is alive.
-		query.Poll, query.PollCause, query.SessionID, query.After = true, s.pollCause, s.id, s.after
+		query.Poll, query.PollCause, query.SessionID, query.After = true, s.fallback.cause, s.id, s.after
 	} else {
 		query.Features = []string{protocol.FeatureUplink}
 	}
