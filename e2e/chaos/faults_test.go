@@ -85,9 +85,10 @@ func freezePlatform(w *world, random *rand.Rand) func() {
 	return victim.Thaw
 }
 
-func (w *world) leaderOf(site *site) (leader *harness.Program) {
-	require.True(w.t, w.await(func() bool { leader = site.leader(); return leader != nil }), "%s elects a leader", site.Name)
-	return leader
+func (w *world) leaderOf(site *site) *harness.Program {
+	var leaders []*harness.Program
+	require.True(w.t, w.await(func() bool { leaders = site.leaders(); return len(leaders) == 1 }), "%s has one leader", site.Name)
+	return leaders[0]
 }
 
 func killLeader(w *world, random *rand.Rand) func() {
@@ -104,10 +105,9 @@ func freezeLeader(w *world, random *rand.Rand) func() {
 // successor has long since run, along with later ones.
 func freezeLeaderUntilReplaced(w *world, random *rand.Rand) func() {
 	site := pick(random, w.sites)
-	leader := w.leaderOf(site)
-	thaw := site.freeze(leader)
+	thaw := site.freeze(w.leaderOf(site))
 	return func() {
-		replaced := w.await(func() bool { return site.leader() != leader && w.backlogAtMost(0) })
+		replaced := w.await(func() bool { return len(site.leaders()) == 2 && w.backlogAtMost(0) })
 		require.True(w.t, replaced, "the standby of %s takes over", site.Name)
 		thaw()
 	}

@@ -8,9 +8,6 @@ import (
 	"testing"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
 	"github.com/appbahn/tunnel/e2e/chaos"
 	"github.com/appbahn/tunnel/e2e/harness"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -22,34 +19,29 @@ const leaseDuration = 4 * time.Second
 type site struct {
 	*harness.Cluster
 	t        *testing.T
-	pods     map[string]*harness.Program
+	pods     []*harness.Program
 	observer *observer
 	freezes  []chaos.Freeze
 }
 
 func startSite(t *testing.T, name, platformURL string) *site {
 	cluster := harness.SharedKube(t).NewCluster(t, name)
-	s := &site{Cluster: cluster, t: t, pods: map[string]*harness.Program{}, observer: startObserver(t, cluster)}
-	for _, pod := range []string{"pod-a", "pod-b"} {
-		s.pods[pod] = cluster.StartOperator(platformURL, harness.Env{"OPERATOR_POD_NAME": pod, "OPERATOR_LEASE_DURATION": leaseDuration.String()})
+	s := &site{Cluster: cluster, t: t, observer: startObserver(t, cluster)}
+	for range 2 {
+		s.pods = append(s.pods, cluster.StartOperator(platformURL, harness.Env{"OPERATOR_LEASE_DURATION": leaseDuration.String()}))
 	}
 	return s
 }
 
-// leader returns the pod that the Lease names, or nil.
-func (s *site) leader() *harness.Program {
-	var leases coordinationv1.LeaseList
-	if s.Kube.Client.List(s.t.Context(), &leases, client.InNamespace(s.OperatorNamespace)) != nil {
-		return nil
-	}
-	for _, lease := range leases.Items {
-		for name, pod := range s.pods {
-			if holder := lease.Spec.HolderIdentity; holder != nil && strings.HasPrefix(*holder, name) {
-				return pod
-			}
+// leaders returns the pods that have led since they started. Since one that
+// loses the Lease exits, there are two only until an ex-leader notices.
+func (s *site) leaders() (leaders []*harness.Program) {
+	for _, pod := range s.pods {
+		if pod.Running() && strings.Contains(pod.Log(), "connected to the platform") {
+			leaders = append(leaders, pod)
 		}
 	}
-	return nil
+	return leaders
 }
 
 // restartExited does a kubelet's job. An operator exits when it has lost the Lease.
