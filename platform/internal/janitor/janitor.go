@@ -43,14 +43,14 @@ func (j *Janitor) every(ctx context.Context, interval time.Duration, work func()
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
+		// An outage is reported by the requests that it fails.
+		if err := work(); err != nil && !store.IsUnavailable(err) && ctx.Err() == nil {
+			j.Log.Error("Housekeeping failed", "error", err)
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-		}
-		// An outage is reported by the requests that it fails.
-		if err := work(); err != nil && !store.IsUnavailable(err) && ctx.Err() == nil {
-			j.Log.Error("Housekeeping failed", "error", err)
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,17 +16,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/appbahn/tunnel/platform"
-	"github.com/appbahn/tunnel/platform/internal/dispatch"
 	"github.com/appbahn/tunnel/platform/internal/store"
-	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 )
 
-const (
-	// idleTimeout must outlast any load balancer's, of which Google's 600 s is the longest.
-	idleTimeout  = 620 * time.Second
-	drainTimeout = 10 * time.Second
-)
+const drainTimeout = 10 * time.Second
 
 // Run serves until ctx ends, and then drains.
 func (s *Settings) Run(ctx context.Context, logTo io.Writer) error {
@@ -81,14 +74,16 @@ func (s *Settings) serve(ctx context.Context, p *platform.Platform, tlsConfig *t
 	if s.metricsListen != "" {
 		routes := http.NewServeMux()
 		routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-		metrics, _, err := start(ctx, s.metricsListen, routes, nil, log, failed)
-		if err != nil {
+		metrics := newServer(routes, log)
+		if _, err := start(ctx, metrics, s.metricsListen, nil, failed); err != nil {
 			return fmt.Errorf("PLATFORM_METRICS_LISTEN: %w", err)
 		}
 		defer func() { _ = metrics.Close() }()
 	}
-	var leaving atomic.Bool
-	server, url, err := start(ctx, s.listen, unreadyWhen(&leaving, p.Handler()), tlsConfig, log, failed)
+	door := &frontDoor{next: p.Handler(), maxIdle: s.maxIdleConnections, idle: map[net.Conn]struct{}{}}
+	server := newServer(door, log)
+	server.ConnState = door.track
+	url, err := start(ctx, server, s.listen, tlsConfig, failed)
 	if err != nil {
 		return fmt.Errorf("PLATFORM_LISTEN: %w", err)
 	}
@@ -101,7 +96,7 @@ func (s *Settings) serve(ctx context.Context, p *platform.Platform, tlsConfig *t
 	case err = <-failed:
 	case <-ctx.Done():
 		log.Info("Shutting down", "delay", s.shutdownDelay)
-		leaving.Store(true)
+		door.leaving.Store(true)
 		time.Sleep(s.shutdownDelay)
 	}
 	stop()
@@ -120,37 +115,4 @@ func (s *Settings) databaseName() string {
 		return "PostgreSQL"
 	}
 	return "SQLite in " + s.config.DataDir
-}
-
-// unreadyWhen fails readiness while everything else still works, so that load
-// balancers move away before the streams end.
-func unreadyWhen(leaving *atomic.Bool, next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if leaving.Load() {
-			w.Header().Set("Connection", "close")
-			if r.URL.Path == "/readyz" {
-				web.WriteProblem(w, *dispatch.ErrShuttingDown)
-				return
-			}
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-func start(ctx context.Context, address string, handler http.Handler, tlsConfig *tls.Config, log *slog.Logger, failed chan<- error) (*http.Server, string, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return nil, "", err
-	}
-	url := "http://" + listener.Addr().String()
-	if tlsConfig != nil {
-		listener, url = tls.NewListener(listener, tlsConfig), "https://"+listener.Addr().String()
-	}
-	// No ReadTimeout or WriteTimeout, which would end streams: handlers set their own deadlines.
-	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: idleTimeout, MaxHeaderBytes: 64 << 10,
-		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-	}
-	go func() { failed <- server.Serve(listener) }()
-	return server, url, nil
 }

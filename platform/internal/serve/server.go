@@ -1,0 +1,82 @@
+package serve
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/appbahn/tunnel/platform/internal/dispatch"
+	"github.com/appbahn/tunnel/platform/internal/web"
+)
+
+// idleTimeout must outlast any load balancer's, of which Google's 600 s is the longest.
+const idleTimeout = 620 * time.Second
+
+// newServer sets no ReadTimeout or WriteTimeout, which would end streams:
+// the handlers set their own deadlines.
+func newServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: idleTimeout, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	}
+}
+
+func start(ctx context.Context, server *http.Server, address string, tlsConfig *tls.Config, failed chan<- error) (url string, err error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return "", err
+	}
+	url = "http://" + listener.Addr().String()
+	if tlsConfig != nil {
+		listener, url = tls.NewListener(listener, tlsConfig), "https://"+listener.Addr().String()
+	}
+	go func() { failed <- server.Serve(listener) }()
+	return url, nil
+}
+
+// frontDoor decides which connections stay open after their reply.
+type frontDoor struct {
+	next http.Handler
+	// leaving fails readiness while all else still works, so that load
+	// balancers move away before the streams end.
+	leaving atomic.Bool
+
+	// An idle connection costs more memory than a stream, and every operator
+	// would keep one for its heartbeat.
+	maxIdle int
+	mu      sync.Mutex
+	idle    map[net.Conn]struct{}
+}
+
+func (d *frontDoor) track(conn net.Conn, state http.ConnState) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if state == http.StateIdle {
+		d.idle[conn] = struct{}{}
+	} else {
+		delete(d.idle, conn)
+	}
+}
+
+func (d *frontDoor) crowded() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.idle) >= d.maxIdle
+}
+
+func (d *frontDoor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	leaving := d.leaving.Load()
+	if leaving || d.crowded() {
+		w.Header().Set("Connection", "close")
+	}
+	if leaving && r.URL.Path == "/readyz" {
+		web.WriteProblem(w, *dispatch.ErrShuttingDown)
+		return
+	}
+	d.next.ServeHTTP(w, r)
+}
