@@ -74,7 +74,7 @@ func (p *Platform) wire() {
 	p.clusters = cluster.New(cluster.Options{
 		Store: p.store, Bus: p.bus, Log: config.Logger, Keepalive: config.Keepalive, LocalKey: config.LocalPublicKey, Rule: p.approvalRule,
 		PendingKeysPerSecond: limits.PendingKeysPerSecond, PendingKeysBurst: limits.PendingKeysBurst,
-		PendingKeysPerName: limits.PendingKeysPerName, PendingKeys: limits.PendingKeys,
+		PendingKeysPerName: limits.PendingKeysPerName, PendingKeys: limits.PendingKeys, PendingKeyTTL: limits.PendingKeyTTL,
 	})
 	p.queue = queue.New(queue.Options{
 		Store: p.store, Bus: p.bus, Hub: p.hub, Log: config.Logger, Metrics: p.metrics, Keepalive: config.Keepalive,

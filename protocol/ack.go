@@ -60,7 +60,7 @@ type BatchAckRequest struct {
 	Acks []Ack `json:"acks"`
 }
 
-// BatchAckResponse follows once every ack that it does not list is stored.
+// BatchAckResponse follows once every well-formed ack that it does not list is stored.
 type BatchAckResponse struct {
 	// Unknown lists ids that this cluster has no command for. Do not retry them.
 	Unknown []string `json:"unknown"`

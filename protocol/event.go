@@ -42,6 +42,9 @@ type EventsResponse struct {
 	Rejected      []Rejection `json:"rejected,omitempty"`
 }
 
+// MaxRejections is how many a reply lists, so that it stays small whatever was sent.
+const MaxRejections = 1000
+
 // Rejection names an entry of a request that failed alone. Do not retry it.
 type Rejection struct {
 	Index  int    `json:"index"`

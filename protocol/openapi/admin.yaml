@@ -158,7 +158,7 @@ paths:
       operationId: rejectKey
       tags: [clusters]
       summary: Take a pending key off the list
-      description: It stays off while its operator goes on offering it, and can still be approved.
+      description: Its operator is told REVOKED from then on. The key can still be approved.
       requestBody:
         required: true
         content:
@@ -268,8 +268,8 @@ paths:
       tags: [commands]
       summary: List a cluster's queue and its history
       parameters:
-        - {name: state, in: query, schema: {$ref: "#/components/schemas/CommandState"}, description: Only commands in this state.}
-        - {name: unfinished, in: query, schema: {type: boolean}, description: Only Queued and Delivered.}
+        - $ref: "#/components/parameters/state"
+        - $ref: "#/components/parameters/unfinished"
         - {name: order, in: query, schema: {type: string, enum: [asc, desc], default: asc}, description: By sequence.}
         - $ref: "#/components/parameters/pageSize"
         - $ref: "#/components/parameters/pageToken"
@@ -295,12 +295,7 @@ paths:
         - $ref: "#/components/parameters/wait"
       responses:
         "200":
-          description: The command is final, or the call did not ask to wait.
-          content:
-            application/json:
-              schema: {$ref: "#/components/schemas/Command"}
-        "202":
-          description: The wait ended before the command was final.
+          description: The command, which after a wait may still be unfinished.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Command"}
@@ -391,12 +386,7 @@ paths:
         - $ref: "#/components/parameters/wait"
       responses:
         "200":
-          description: The rollout is done, or the call did not ask to wait.
-          content:
-            application/json:
-              schema: {$ref: "#/components/schemas/Rollout"}
-        "202":
-          description: The wait ended before the rollout was done.
+          description: The rollout, which after a wait may still not be done.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Rollout"}
@@ -413,6 +403,8 @@ paths:
       tags: [rollouts]
       summary: List a rollout's commands by cluster name
       parameters:
+        - $ref: "#/components/parameters/state"
+        - $ref: "#/components/parameters/unfinished"
         - $ref: "#/components/parameters/pageSize"
         - $ref: "#/components/parameters/pageToken"
       responses:
@@ -751,6 +743,8 @@ components:
     kind: {name: kind, in: query, schema: {type: string}, description: "The object's kind, in any letter case."}
     namespace: {name: namespace, in: query, schema: {type: string}, description: The object's namespace.}
     objectName: {name: name, in: query, schema: {type: string}, description: The object's name.}
+    state: {name: state, in: query, schema: {$ref: "#/components/schemas/CommandState"}, description: Only commands in this state.}
+    unfinished: {name: unfinished, in: query, schema: {type: boolean}, description: Only Queued and Delivered.}
     wait:
       name: wait
       in: query

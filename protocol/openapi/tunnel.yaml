@@ -110,7 +110,7 @@ paths:
             schema: {$ref: "#/components/schemas/BatchAckRequest"}
       responses:
         "200":
-          description: Every ack that the reply does not list is stored.
+          description: Every well-formed ack that the reply does not list is stored.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/BatchAckResponse"}
@@ -197,7 +197,7 @@ paths:
       summary: Test whether the path buffers or cuts a stream
       description: Touches no session. Sends a keepalive at once and one each second, then a disconnect.
       parameters:
-        - {name: seconds, in: query, schema: {type: integer, minimum: 0, maximum: 120}, description: How long the stream lasts.}
+        - {name: seconds, in: query, schema: {type: integer, minimum: 0}, description: How long the stream lasts. More than 120 is cut to that.}
       responses:
         "200": {$ref: "#/components/responses/Stream"}
         "400": {$ref: "#/components/responses/Invalid"}
@@ -515,7 +515,7 @@ components:
       required: [unknown]
       properties:
         unknown: {type: array, items: {type: string}, description: Ids that this cluster has no command for.}
-        rejected: {type: array, items: {$ref: "#/components/schemas/Rejection"}, description: Malformed acks.}
+        rejected: {type: array, items: {$ref: "#/components/schemas/Rejection"}, description: "Malformed acks, the first 1,000."}
       example: {unknown: [9b1f64c2], rejected: [{index: 1, reason: unknown status}]}
 
     Rejection:
@@ -553,7 +553,7 @@ components:
       required: [acceptedCount]
       properties:
         acceptedCount: {type: integer, description: How many events were not rejected.}
-        rejected: {type: array, items: {$ref: "#/components/schemas/Rejection"}, description: Do not retry them.}
+        rejected: {type: array, items: {$ref: "#/components/schemas/Rejection"}, description: "The first 1,000. Do not retry them."}
       example: {acceptedCount: 1, rejected: [{index: 1, reason: unknown event type}]}
 
     Events:

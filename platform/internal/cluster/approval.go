@@ -74,6 +74,9 @@ func approve(ctx context.Context, tx *store.Store, cluster *store.Cluster, key p
 
 // cutOff ends the session, and a rotation that the present key began.
 func cutOff(cluster *store.Cluster, reason string) {
+	if cluster.SessionID != "" {
+		cluster.LastUplinkAt = new(store.Now())
+	}
 	cluster.SessionID, cluster.DisconnectReason = "", reason
 	cluster.NextPublicKey, cluster.NextFingerprint = "", ""
 }

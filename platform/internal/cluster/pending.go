@@ -33,7 +33,7 @@ func (s *Service) offer(ctx context.Context, r *registration) (protocol.ClusterS
 		return "", err
 	}
 	if known := findKey(keys, r.key.fingerprint); known != nil {
-		if time.Since(known.LastSeenAt) > touchInterval {
+		if time.Since(known.LastSeenAt) > min(touchInterval, s.PendingKeyTTL/4) {
 			err = s.Store.TouchOfferedKey(ctx, known)
 		}
 		if known.Rejected {

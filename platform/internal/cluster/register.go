@@ -203,9 +203,14 @@ func (r *registration) grounds(ctx context.Context, tx *store.Store, cluster *st
 	return "", "", errNoGrounds
 }
 
+// lockOrCreate tries again when the name is deleted between its two steps.
 func lockOrCreate(ctx context.Context, tx *store.Store, name string) (*store.Cluster, error) {
-	if err := tx.CreateCluster(ctx, name); err != nil {
-		return nil, err
+	for {
+		if err := tx.CreateCluster(ctx, name); err != nil {
+			return nil, err
+		}
+		if cluster, err := tx.LockCluster(ctx, name); !errors.Is(err, store.ErrNotFound) {
+			return cluster, err
+		}
 	}
-	return tx.LockCluster(ctx, name)
 }

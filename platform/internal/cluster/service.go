@@ -33,6 +33,8 @@ type Options struct {
 	Rule func(ctx context.Context, request protocol.RegisterRequest, fingerprint string) (bool, error)
 
 	PendingKeysPerSecond, PendingKeysBurst, PendingKeysPerName, PendingKeys int
+
+	PendingKeyTTL time.Duration
 }
 
 // Service holds the rules about clusters and their keys.

@@ -125,12 +125,9 @@ func respond(events []event) *protocol.EventsResponse {
 	for i, event := range events {
 		if event.fault == nil {
 			response.AcceptedCount++
-		} else if len(response.Rejected) < maxRejections {
+		} else if len(response.Rejected) < protocol.MaxRejections {
 			response.Rejected = append(response.Rejected, protocol.Rejection{Index: i, Reason: store.Text(event.fault.Error(), 512)})
 		}
 	}
 	return response
 }
-
-// maxRejections keeps the reply to a body of nothing but faults small.
-const maxRejections = 1000

@@ -43,7 +43,9 @@ func (s *Service) AckAll(ctx context.Context, signer *store.Identity, acks []pro
 	for i, ack := range acks {
 		row := &store.Ack{ID: ack.CorrelationID, ClusterName: signer.Name}
 		if err := setResponse(row, ack.Response); err != nil {
-			result.Rejected = append(result.Rejected, protocol.Rejection{Index: i, Reason: err.Error()})
+			if len(result.Rejected) < protocol.MaxRejections {
+				result.Rejected = append(result.Rejected, protocol.Rejection{Index: i, Reason: err.Error()})
+			}
 		} else if !store.IsID(row.ID) {
 			result.Unknown = append(result.Unknown, row.ID)
 		} else {

@@ -3,6 +3,7 @@ package redact
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -12,9 +13,9 @@ type fields = map[string]json.RawMessage
 // lastApplied is where kubectl keeps a copy of the whole manifest.
 const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
 
-// Manifest returns a Secret with only its harmless fields, and any other object as it is.
+// Manifest returns a Secret or a List with only its harmless fields, and any other object as it is.
 func Manifest(ref protocol.ObjectRef, manifest json.RawMessage) json.RawMessage {
-	if !ref.IsSecret() {
+	if mayHoldSecrets := ref.Group() == "" && strings.HasSuffix(ref.Kind, "List"); !ref.IsSecret() && !mayHoldSecrets {
 		return manifest
 	}
 	secret, kept := decode(manifest), fields{}

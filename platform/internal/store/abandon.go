@@ -33,12 +33,13 @@ func (s *Store) Expire(ctx context.Context, onlineSince time.Time) ([]string, er
 	return s.abandon(ctx, admin.StateExpired, onlineSince, gorm.Expr("id IN ("+overdue+")", Now()))
 }
 
-// abandon counts a command for an online cluster as sent, since the mark of
-// what was delivered is written a moment late.
+// abandon counts a command as sent if its cluster is online, or just was while
+// it waited, since the mark of what was delivered is written a moment late.
 func (s *Store) abandon(ctx context.Context, state admin.CommandState, onlineSince time.Time, which clause.Expr) (clusters []string, err error) {
 	err = s.write(ctx).Raw(`UPDATE tunnel_command SET state = ?, payload = NULL, finished_at = ?,
 		may_still_run = EXISTS (SELECT 1 FROM cluster WHERE cluster.name = tunnel_command.cluster_name
-			AND (cluster.delivered_sequence >= tunnel_command.sequence OR `+onlineSQL+`))
-		WHERE state = 'Queued' AND ? RETURNING cluster_name`, state, Now(), onlineSince, which).Scan(&clusters).Error
+			AND (cluster.delivered_sequence >= tunnel_command.sequence OR `+onlineSQL+`
+				OR (cluster.last_uplink_at > ? AND cluster.last_uplink_at >= tunnel_command.created_at)))
+		WHERE state = 'Queued' AND ? RETURNING cluster_name`, state, Now(), onlineSince, onlineSince, which).Scan(&clusters).Error
 	return clusters, err
 }

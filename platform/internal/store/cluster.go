@@ -27,18 +27,19 @@ type Cluster struct {
 	CopiedAt           *time.Time
 
 	// SessionID outlives a broken stream, and is cleared only on purpose.
-	SessionID          string
-	InstanceID         string
-	Polling            bool
-	PollCause          string
-	DisconnectReason   string
-	OperatorVersion    string
-	ProtocolVersion    int
-	CommandTypes       string
-	Features           string
-	ClockSkewMs        int64
-	ConnectedAt        *time.Time
-	LastHeartbeatAt    *time.Time
+	SessionID        string
+	InstanceID       string
+	Polling          bool
+	PollCause        string
+	DisconnectReason string
+	OperatorVersion  string
+	ProtocolVersion  int
+	CommandTypes     string
+	Features         string
+	ClockSkewMs      int64
+	ConnectedAt      *time.Time
+	LastHeartbeatAt  *time.Time
+	// LastUplinkAt is also set when a session is ended on purpose.
 	LastUplinkAt       *time.Time
 	DeliveredSequence  int64
 	AdminConfigInForce int64

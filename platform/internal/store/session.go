@@ -54,7 +54,8 @@ type SessionEnd struct {
 func (s *Store) EndSession(ctx context.Context, end SessionEnd) (bool, error) {
 	update := s.write(ctx).Where("name = ? AND session_id <> ''", end.ClusterName)
 	result := matching(matching(update, "session_id", end.SessionID), "instance_id", end.InstanceID).
-		Select("session_id", "disconnect_reason").Updates(&Cluster{DisconnectReason: Text(end.Reason, maxDetailBytes)})
+		Select("session_id", "disconnect_reason", "last_uplink_at").
+		Updates(&Cluster{DisconnectReason: Text(end.Reason, maxDetailBytes), LastUplinkAt: new(Now())})
 	return result.RowsAffected > 0, result.Error
 }
 

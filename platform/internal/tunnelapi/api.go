@@ -4,6 +4,7 @@ package tunnelapi
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 
 	"github.com/labstack/echo/v4"
 
@@ -72,13 +73,29 @@ func (a *API) ack(c echo.Context, caller *cluster.Caller) error {
 	})
 }
 
+// lenientAck has no status if any field has the wrong type, so that it is rejected alone.
+type lenientAck struct{ ack protocol.Ack }
+
+func (l *lenientAck) UnmarshalJSON(text []byte) error {
+	if json.Unmarshal(text, &l.ack) != nil {
+		l.ack = protocol.Ack{}
+	}
+	return nil
+}
+
 func (a *API) ackBatch(c echo.Context, caller *cluster.Caller) error {
-	request, err := web.Decode[protocol.BatchAckRequest](c, a.Body)
+	request, err := web.Decode[struct {
+		Acks []lenientAck `json:"acks"`
+	}](c, a.Body)
 	if err != nil {
 		return err
 	}
+	acks := make([]protocol.Ack, len(request.Acks))
+	for i, entry := range request.Acks {
+		acks[i] = entry.ack
+	}
 	return web.Reply(c, func(ctx context.Context) (*protocol.BatchAckResponse, error) {
-		return a.Queue.AckAll(ctx, caller.Cluster, request.Acks)
+		return a.Queue.AckAll(ctx, caller.Cluster, acks)
 	})
 }
 
