@@ -1,0 +1,90 @@
+package platform_test
+
+import (
+	"net/http"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+func (p *replica) audit(filter admin.AuditFilter) []admin.AuditEntry {
+	p.t.Helper()
+	return must(p.admin.ListAudit(p.ctx, filter, admin.Page{}))(p.t).Items
+}
+
+// story returns a part of the trail, oldest first.
+func (p *replica) story(filter admin.AuditFilter, tell func(admin.AuditEntry) string) []string {
+	p.t.Helper()
+	story := each(p.audit(filter), tell)
+	slices.Reverse(story)
+	return story
+}
+
+func TestEveryAdminActionIsAuditedUnderItsActor(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, p *replica) {
+		o, stranger := p.operator("prod"), p.operator("prod")
+		o.register()
+		stranger.register()
+		ci, ctx := p.clientWith(p.namedToken("ci", admin.RoleAdmin)), p.ctx
+
+		require.Error(t, errorOf(ci.ApproveCluster(ctx, "prod", "never-offered")))
+		must(ci.ApproveCluster(ctx, "prod", o.fingerprint()))(t)
+		must(ci.RejectKey(ctx, "prod", stranger.fingerprint()))(t)
+		must(ci.LabelCluster(ctx, "prod", admin.LabelsRequest{Set: map[string]string{"env": "prod"}}))(t)
+		must(ci.PutAdminConfig(ctx, "prod", protocol.AdminConfig{BaseDomain: "apps.example"}))(t)
+		must(ci.PutQuotaRBAC(ctx, "prod", protocol.QuotaRBAC{PlatformAdminGroups: []string{"platform"}}))(t)
+		once := admin.EnqueueOptions{IdempotencyKey: "once"}
+		must(ci.Enqueue(ctx, "prod", pingRequest(), once))(t)
+		command := must(ci.Enqueue(ctx, "prod", pingRequest(), once))(t).CorrelationID
+		must(ci.CancelCommand(ctx, command))(t)
+		rollout := must(ci.CreateRollout(ctx, admin.RolloutRequest{CommandRequest: pingRequest(), All: true}, once))(t).ID
+		must(ci.CancelRollout(ctx, rollout))(t)
+		joinToken := must(ci.CreateJoinToken(ctx, admin.JoinTokenRequest{}))(t).ID
+		must(ci.RevokeJoinToken(ctx, joinToken))(t)
+		must(ci.CreateAdminToken(ctx, admin.TokenRequest{Name: "other", Role: admin.RoleViewer}))(t)
+		must(ci.RevokeAdminToken(ctx, "other"))(t)
+		must(ci.RevokeCluster(ctx, "prod"))(t)
+		require.NoError(t, ci.DeleteCluster(ctx, "prod"))
+
+		actions := p.story(admin.AuditFilter{Actor: "ci"}, func(e admin.AuditEntry) string { return e.Action })
+		require.Equal(t, []string{
+			"cluster.approve", "key.reject", "cluster.label", "admin-config.set", "quota-rbac.set", "command.enqueue", "command.cancel",
+			"rollout.create", "rollout.cancel", "join-token.create", "join-token.revoke", "admin-token.create", "admin-token.revoke",
+			"cluster.revoke", "cluster.delete",
+		}, actions)
+		writes := slices.DeleteFunc(operationsBelow(admin.BasePath, ""), func(o operation) bool { return o.method == http.MethodGet })
+		require.Len(t, writes, len(actions), "a new route that writes belongs in this test")
+
+		for action, target := range map[string]string{
+			"cluster.approve": o.fingerprint(), "command.enqueue": command, "rollout.cancel": rollout, "join-token.revoke": joinToken,
+		} {
+			require.Equal(t, []string{target}, p.story(admin.AuditFilter{Action: action}, func(e admin.AuditEntry) string { return e.Target }))
+		}
+	})
+}
+
+func TestKeyChangesWithNoAdminAreAuditedToo(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, p *replica) {
+		tell := func(e admin.AuditEntry) string { return e.Actor + " " + e.Action }
+		joinToken := must(p.admin.CreateJoinToken(p.ctx, admin.JoinTokenRequest{}))(t)
+		p.operator("edge").join(joinToken.Token)
+		require.Equal(t, []string{"join-token:" + joinToken.ID + " cluster.approve"}, p.story(admin.AuditFilter{ClusterName: "edge"}, tell))
+
+		o := p.operator("local")
+		p.setLocalKey(o.publicKey())
+		o.register()
+		o.register()
+		next := o.withNextKey()
+		o.answer(p.askToRotate("local"), nextKeyOf(next.publicKey())).is(http.StatusNoContent)
+		for _, reply := range atOnce(6, func(int) reply { return next.check() }) {
+			reply.is(http.StatusOK)
+		}
+		require.Equal(t, []string{
+			"system:local-key cluster.approve", p.actor() + " command.enqueue", "operator:local key.next", "operator:local key.rotate",
+		}, p.story(admin.AuditFilter{ClusterName: "local"}, tell))
+	})
+}

@@ -1,0 +1,81 @@
+package platform_test
+
+import (
+	"crypto/rand"
+	"database/sql"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/platform"
+)
+
+func onSQLite(t testing.TB) setting {
+	dir := t.TempDir()
+	return func(c *platform.Config) { c.DataDir = dir }
+}
+
+// onPostgres gives the test a schema of its own.
+func onPostgres(t testing.TB) setting {
+	server := os.Getenv("TEST_DATABASE_URL")
+	require.NotEmpty(t, server, "set TEST_DATABASE_URL to a PostgreSQL server, or run make test")
+	schema := "test_" + strings.ToLower(rand.Text())
+	execute := func(statement string) {
+		db := must(sql.Open("pgx", server))(t)
+		defer func() { _ = db.Close() }()
+		must(db.Exec(statement))(t)
+	}
+	execute("CREATE SCHEMA " + schema)
+	t.Cleanup(func() { execute("DROP SCHEMA " + schema + " CASCADE") })
+
+	target := must(url.Parse(server))(t)
+	query := target.Query()
+	query.Set("search_path", schema)
+	target.RawQuery = query.Encode()
+	return func(c *platform.Config) { c.DatabaseURL = target.String() }
+}
+
+func (s *site) openDatabase() *sql.DB {
+	driver, source := "pgx", s.config.DatabaseURL
+	if source == "" {
+		driver, source = "sqlite", filepath.Join(s.config.DataDir, "platform.db")+"?_pragma=busy_timeout(60000)"
+	}
+	db := must(sql.Open(driver, source))(s.t)
+	s.t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+// query goes behind the platform's back, and returns every value of every row as text.
+func (s *site) query(statement string) (values []string) {
+	s.t.Helper()
+	rows, err := s.database().QueryContext(s.ctx, statement)
+	require.NoError(s.t, err)
+	defer func() { _ = rows.Close() }()
+	row := make([]any, len(must(rows.Columns())(s.t)))
+	for i := range row {
+		row[i] = new(sql.NullString)
+	}
+	for rows.Next() {
+		require.NoError(s.t, rows.Scan(row...))
+		values = append(values, each(row, func(value any) string { return value.(*sql.NullString).String })...)
+	}
+	require.NoError(s.t, rows.Err())
+	return values
+}
+
+// stores reports whether any row of any table holds the text.
+func (s *site) stores(text string) bool {
+	s.t.Helper()
+	tables := "SELECT name FROM sqlite_schema WHERE type = 'table'"
+	if s.config.DatabaseURL != "" {
+		tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+	}
+	return slices.ContainsFunc(s.query(tables), func(table string) bool {
+		return strings.Contains(strings.Join(s.query("SELECT * FROM "+table), "\n"), text)
+	})
+}
