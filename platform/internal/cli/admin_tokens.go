@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -29,7 +30,8 @@ func (a *app) adminTokensCreateCommand() *cobra.Command {
 			}
 			a.data(token)
 			a.linef("%s", token.Token)
-			a.notef("Token %s has the role %s, and expires: %s. It is not shown again.", token.Name, token.Role, expiry(*token))
+			a.notef("Token %s has the role %s until %s. It is not shown again.",
+				token.Name, token.Role, cmp.Or(moment(token.ExpiresAt), "it is revoked"))
 			return nil
 		}),
 	}

@@ -88,7 +88,7 @@ func (a *app) checkReadiness(wait context.Context, pending []*awaited) error {
 	for _, object := range pending {
 		sizes[scope{object.cluster, object.Kind, object.Namespace}]++
 	}
-	mirrors := map[scope][]admin.Resource{}
+	mirrors := map[scope]map[string][]admin.Resource{}
 	for _, object := range pending {
 		key := scope{object.cluster, object.Kind, object.Namespace}
 		if _, read := mirrors[key]; !read {
@@ -100,16 +100,20 @@ func (a *app) checkReadiness(wait context.Context, pending []*awaited) error {
 			if err != nil {
 				return err
 			}
-			mirrors[key] = resources
+			mirrors[key] = map[string][]admin.Resource{}
+			for _, resource := range resources {
+				mirrors[key][resource.Name] = append(mirrors[key][resource.Name], resource)
+			}
 		}
-		a.judge(object, mirrors[key])
+		a.judge(object, mirrors[key][object.Name])
 	}
 	return nil
 }
 
+// judge gets the mirrored objects of that kind and name.
 func (a *app) judge(object *awaited, mirror []admin.Resource) {
 	index := slices.IndexFunc(mirror, func(resource admin.Resource) bool {
-		return resource.Name == object.Name && refOf(resource).Group() == object.Group() &&
+		return refOf(resource).Group() == object.Group() &&
 			(object.Namespace != "" || resource.Namespace == "" || resource.Namespace == "default") &&
 			(object.UID == "" || resource.UID == "" || resource.UID == object.UID)
 	})

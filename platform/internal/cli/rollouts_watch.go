@@ -38,6 +38,9 @@ func (a *app) rollOut(ctx context.Context, d delivery, request admin.CommandRequ
 	if report, err = a.watch(wait, rollout); err != nil || then == nil {
 		return err
 	}
+	if len(report.Commands) == 0 {
+		return exitf(exitUnfinished, "%s: the rollout succeeded, but its results could not be read", a.gaveUp(wait))
+	}
 	commands := make([]admin.Command, len(report.Commands))
 	for i, command := range report.Commands {
 		commands[i] = command.Command
