@@ -19,7 +19,7 @@ func ParseAdminConfig(file File) (protocol.AdminConfig, error) {
 	err := readSnapshot(file, readers{
 		"baseDomain":       readString(&config.BaseDomain),
 		"ingressClassName": readString(&config.IngressClassName),
-	}, func() error { return config.Validate() })
+	}, &config)
 	return config, err
 }
 
@@ -30,12 +30,12 @@ func ParseQuotaRBAC(file File) (protocol.QuotaRBAC, error) {
 	err := readSnapshot(file, readers{
 		"platformAdminGroups": readList(&policy.PlatformAdminGroups, readString),
 		"environments":        readList(&policy.Environments, readEnvironment),
-	}, func() error { return policy.Validate() })
+	}, &policy)
 	return policy, err
 }
 
 // readSnapshot also takes the {revision, snapshot} form that the API returns.
-func readSnapshot(file File, fields readers, validate func() error) error {
+func readSnapshot(file File, fields readers, result interface{ Validate() error }) error {
 	document, err := parseSingle(file)
 	if err != nil {
 		return err
@@ -46,7 +46,7 @@ func readSnapshot(file File, fields readers, validate func() error) error {
 	if err := fields.read("the file", document); err != nil {
 		return err
 	}
-	if err := validate(); err != nil {
+	if err := result.Validate(); err != nil {
 		return Position{File: file.Name}.errorf("%w", err)
 	}
 	return nil
@@ -116,12 +116,10 @@ func readEnvironment(into *protocol.Environment) reader {
 	}.read
 }
 
-// readLimit takes the first of the forms that fits.
+// readLimit takes the first of the forms that fits. An empty value is refused,
+// since a template's unset variable must not lift a limit.
 func readLimit(into **int64, want string, forms ...func(string) (int64, bool)) reader {
 	return func(name string, v *value) error {
-		if v.kind == kindNull {
-			return nil
-		}
 		if *into != nil {
 			return v.at.errorf("%s sets a limit that another field here has set", name)
 		}

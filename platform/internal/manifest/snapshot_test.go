@@ -55,7 +55,7 @@ func TestLimitsTakeQuantities(t *testing.T) {
 		"cpu: 2, memory: 1.5Gi":              `{"cpuMillicores":2000,"memoryMb":1536}`,
 		"cpu: 0.25, memory: 1G":              `{"cpuMillicores":250,"memoryMb":953}`,
 		"cpu: '250m', replicas: '3'":         `{"cpuMillicores":250,"replicas":3}`,
-		"resources: 0, replicas: null":       `{"resources":0}`,
+		"resources: 0":                       `{"resources":0}`,
 	} {
 		rules, err := manifest.ParseQuotaRBAC(withLimits(limits))
 		require.NoError(t, err, limits)
@@ -73,6 +73,7 @@ func TestALimitThatCouldMeanTwoThingsIsRefused(t *testing.T) {
 		"memoryMb: 500m":             `not "500m"`,
 		"memory: 2GB":                `not "2GB"`,
 		"memory: 1e999999999":        "memory must be",
+		"replicas: ":                 "leave it out for no limit",
 		"replicas: -1":               "leave it out for no limit",
 		"replicas: [1]":              "replicas must be a whole number",
 		"cpu: 1, cpuMillicores: 100": "cpuMillicores sets a limit that another field here has set",
@@ -89,7 +90,7 @@ func TestABrokenSnapshotIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                  "the file is empty",
 		"{}\n---\n{}":                       "app.yaml:3: expected one document",
-		"enviroments: []":                   `app.yaml:1: unknown field "enviroments"`,
+		"environment: []":                   `app.yaml:1: unknown field "environment"`,
 		"platformAdminGroups: admins":       "platformAdminGroups must be a list",
 		"platformAdminGroups: [no]":         "put it in quotes",
 		"snapshot: {}\nenvironments: []":    `app.yaml:2: unknown field "environments"`,
