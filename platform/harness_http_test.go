@@ -37,7 +37,7 @@ func eventually(t testing.TB, what string, holds func() bool) {
 	}
 }
 
-func requireProblem(t testing.TB, err error, status int, code protocol.Code, details ...string) *protocol.Problem {
+func requireProblem(t testing.TB, err error, status int, code protocol.Code, details ...string) protocol.Problem {
 	t.Helper()
 	var problem *protocol.Problem
 	require.ErrorAs(t, err, &problem)
@@ -46,7 +46,7 @@ func requireProblem(t testing.TB, err error, status int, code protocol.Code, det
 	for _, detail := range details {
 		require.Contains(t, problem.Detail, detail)
 	}
-	return problem
+	return *problem
 }
 
 // encode passes a string through as it is, and makes JSON of anything else.
@@ -91,7 +91,7 @@ func (r reply) is(status int) reply {
 	return r
 }
 
-func (r reply) refused(status int, code protocol.Code, details ...string) *protocol.Problem {
+func (r reply) refused(status int, code protocol.Code, details ...string) protocol.Problem {
 	r.t.Helper()
 	return requireProblem(r.t, r.err, status, code, details...)
 }

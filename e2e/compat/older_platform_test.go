@@ -44,18 +44,18 @@ func (p *frozenPlatform) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	assert.Empty(p.t, r.Header.Get("Content-Encoding"), "gzip was not offered")
 	body, _ := io.ReadAll(r.Body)
 	w.Header().Set("Content-Type", "application/json")
-	switch route := strings.TrimPrefix(r.URL.Path, protocol.BasePath); {
-	case route == protocol.PathRegister:
+	switch route := strings.TrimPrefix(r.URL.Path, protocol.BasePath); route {
+	case protocol.PathRegister:
 		_, _ = w.Write(p.sample("RegisterResponse", map[string]any{"status": protocol.StatusApproved, "serverTime": time.Now()}))
-	case route == protocol.PathCommands:
+	case protocol.PathCommands:
 		w.Header().Set("Content-Type", "text/event-stream")
 		_, _ = fmt.Fprintf(w, "event: hello-ack\ndata: %s\n\nevent: from-the-future\ndata: {}\n\nevent: acme.example/echo\ndata: %s\n\n",
 			p.sample("HelloAck", map[string]any{"features": []string{}, "serverTime": time.Now()}), p.sample("Command", nil))
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
-	case route == protocol.PathEvents:
+	case protocol.PathEvents:
 		_, _ = w.Write(p.sample("EventsResponse", map[string]any{"rejected": nil}))
-	case route == protocol.PathGoodbye:
+	case protocol.PathGoodbye:
 		p.posts <- route
 		_, _ = io.WriteString(w, "{}")
 	default:
