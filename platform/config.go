@@ -20,9 +20,8 @@ import (
 // which the first that is set counts. Any other field may stay zero.
 type Config struct {
 	// DB is your own pool: PostgreSQL through pgx's stdlib driver, or SQLite
-	// with a busy timeout and immediate transactions. The platform adds the
-	// tables cluster and tunnel_* to it, keeps one of its PostgreSQL
-	// connections for LISTEN, and never closes it.
+	// with a busy timeout. The platform adds the tables cluster and tunnel_* to
+	// it, keeps one of its PostgreSQL connections for LISTEN, and never closes it.
 	DB *sql.DB
 	// DatabaseURL names a PostgreSQL database, which any number of replicas can share.
 	DatabaseURL string

@@ -59,6 +59,7 @@ func (s Sender[Payload, Result]) EnqueueMany(ctx context.Context, clusterName st
 		}
 		if requests[i].IdempotencyKey != "" {
 			requests[i].IdempotencyKey += fmt.Sprintf("#%d", i)
+			requests[i].Siblings = len(payloads)
 		}
 	}
 	commands, err := s.queue.Enqueue(ctx, clusterName, requests...)

@@ -28,6 +28,8 @@ type Request struct {
 	Marshalled     bool
 	TTL            time.Duration
 	IdempotencyKey string
+	// Siblings is the length of the list that it was sent in, which a retry must keep.
+	Siblings int
 	// Actor is empty for a command that no admin sent, which the audit trail leaves out.
 	Actor string
 }
@@ -57,7 +59,7 @@ func (s *Service) prepare(clusterName string, request Request) (*store.Command, 
 			return nil, protocol.Invalid("an idempotency key must be text of at most %d bytes", maxIdempotencyKeyBytes)
 		}
 		hash := sha256.New()
-		_, _ = fmt.Fprintf(hash, "%s %d %s", request.Type, request.TTL, payload)
+		_, _ = fmt.Fprintf(hash, "%s %d %d %s", request.Type, request.TTL, request.Siblings, payload)
 		command.IdempotencyKey, command.RequestHash = &key, hash.Sum(nil)
 	}
 	return command, nil

@@ -148,7 +148,7 @@ func (s *Store) openSQLite(ctx context.Context, options Options) error {
 
 	// secure_delete, so that an erased payload does not linger in a free page.
 	source := "file:" + (&url.URL{Path: filepath.ToSlash(path)}).EscapedPath() +
-		"?_time_format=sqlite&_txlock=immediate&_pragma=busy_timeout(10000)" +
+		"?_time_format=sqlite&_pragma=busy_timeout(10000)" +
 		"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=secure_delete(ON)"
 	writer, err := sql.Open(sqlite.DriverName, source)
 	if err != nil {

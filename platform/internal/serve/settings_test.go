@@ -1,0 +1,88 @@
+package serve
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spf13/pflag"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/text/encoding/unicode"
+)
+
+func parse(t *testing.T, env map[string]string, args ...string) (*Settings, *pflag.FlagSet, error) {
+	settings, flags := &Settings{}, pflag.NewFlagSet("serve", pflag.ContinueOnError)
+	settings.Bind(flags)
+	require.NoError(t, flags.Parse(args))
+	return settings, flags, ReadEnvironment(flags, func(name string) string { return env[name] })
+}
+
+func TestAFlagWinsOverItsVariable(t *testing.T) {
+	settings, _, err := parse(t, map[string]string{"PLATFORM_LISTEN": ":1", "PLATFORM_KEEPALIVE_INTERVAL": "2s\r\n"}, "--listen=:2")
+	require.NoError(t, err)
+	require.Equal(t, ":2", settings.listen)
+	require.Equal(t, 2*time.Second, settings.config.Keepalive)
+}
+
+func TestABadValueIsNamed(t *testing.T) {
+	for variable, value := range map[string]string{
+		"PLATFORM_RETENTION": "7 days", "PLATFORM_MAX_BODY_BYTES": "4MiB", "PLATFORM_MAX_PENDING_KEYS": "0", "PLATFORM_SHUTDOWN_DELAY": "-1s",
+	} {
+		_, _, err := parse(t, map[string]string{variable: value})
+		require.ErrorContains(t, err, variable)
+		require.ErrorContains(t, err, value)
+	}
+}
+
+func TestEverySettingIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/settings.md")
+	require.NoError(t, err)
+	_, flags, err := parse(t, nil)
+	require.NoError(t, err)
+	rows := 0
+	flags.VisitAll(func(flag *pflag.Flag) {
+		rows++
+		require.Contains(t, string(page), "| `"+Variable(flag.Name)+"` |")
+	})
+	require.Equal(t, rows, strings.Count(string(page), "\n| `PLATFORM_"), "the page lists a setting that does not exist")
+}
+
+func TestProgramsThatRaceShareOneGeneratedToken(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "new")
+	settings, _, err := parse(t, nil, "--data-dir", dir)
+	require.NoError(t, err)
+	tokens := make([]string, 8)
+	var group errgroup.Group
+	for i := range tokens {
+		group.Go(func() (err error) {
+			tokens[i], err = settings.adminToken(slog.New(slog.DiscardHandler))
+			return err
+		})
+	}
+	require.NoError(t, group.Wait())
+	for _, token := range tokens {
+		require.Equal(t, tokens[0], token)
+	}
+	require.Greater(t, len(tokens[0]), 32)
+	info, err := os.Stat(filepath.Join(dir, "admin-token"))
+	require.NoError(t, err)
+	require.Equal(t, os.FileMode(0o600), info.Mode().Perm())
+}
+
+func TestATokenFileIsReadAsPeopleSaveIt(t *testing.T) {
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("s3cret\r\n")
+	require.NoError(t, err)
+	for content, want := range map[string]string{"s3cret": "s3cret", "\ufeff s3cret\r\n\r\n": "s3cret", utf16: "s3cret", "\n": "", "two words": ""} {
+		path := filepath.Join(t.TempDir(), "token")
+		require.NoError(t, os.WriteFile(path, []byte(content), 0o400))
+		token, err := (&Settings{adminTokenFile: path}).adminToken(slog.New(slog.DiscardHandler))
+		require.Equal(t, want, token)
+		if want == "" {
+			require.ErrorContains(t, err, path)
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package store_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+func TestABacklogComesInPagesBoundedByCountAndBytes(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *store.Store) {
+		var commands []*store.Command
+		for range 6 {
+			commands = append(commands, enqueue(t, s, newCommand("a", strings.Repeat("é\x00", 100))))
+		}
+		ack(t, s, commands[1])
+		ack(t, s, commands[5])
+		for name, c := range map[string]struct {
+			backlog store.Backlog
+			numbers []int64
+			through int64
+		}{
+			"all":             {store.Backlog{Through: 6, MaxCommands: 9, MaxBytes: 9999}, []int64{1, 3, 4, 5}, 6},
+			"by count":        {store.Backlog{Through: 6, MaxCommands: 2, MaxBytes: 9999}, []int64{1, 3}, 3},
+			"by bytes":        {store.Backlog{After: 1, Through: 6, MaxCommands: 9, MaxBytes: 301}, []int64{3, 4}, 4},
+			"one over bytes":  {store.Backlog{Through: 6, MaxCommands: 9, MaxBytes: 1}, []int64{1}, 1},
+			"only what is up": {store.Backlog{Through: 2, MaxCommands: 9, MaxBytes: 9999}, []int64{1}, 2},
+		} {
+			c.backlog.ClusterName = "a"
+			page, through, err := s.ReadBacklog(t.Context(), c.backlog)
+			require.NoError(t, err)
+			require.Equal(t, c.numbers, sequences(page), name)
+			require.Equal(t, c.through, through, name)
+			require.Equal(t, commands[0].Payload, page[0].Payload)
+		}
+	})
+}
+
+func TestTheFirstAckOfTheRightClusterWins(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *store.Store) {
+		command := enqueue(t, s, newCommand("a", `{"secret":1}`))
+		acks := []*store.Ack{
+			{ID: command.ID, ClusterName: "b", State: admin.StateSucceeded, Response: []byte("stranger")},
+			{ID: command.ID, ClusterName: "a", State: admin.StateFailed, Response: []byte("first")},
+			{ID: command.ID, ClusterName: "a", State: admin.StateSucceeded, Response: []byte("second")},
+			{ID: store.NewID(), ClusterName: "a", State: admin.StateSucceeded, Response: []byte("unknown")},
+		}
+		require.NoError(t, s.StoreAcks(t.Context(), acks))
+		require.Equal(t, []bool{false, true, false, false}, []bool{acks[0].Stored, acks[1].Stored, acks[2].Stored, acks[3].Stored})
+		require.True(t, command.CreatedAt.Equal(acks[1].CreatedAt))
+		require.False(t, ack(t, s, command).Stored)
+
+		stored := must(s.Command(t.Context(), command.ID))(t)
+		require.Equal(t, admin.StateFailed, stored.State)
+		require.Equal(t, "first", string(stored.Response))
+		require.Empty(t, stored.Payload)
+	})
+}
+
+func TestARotationIsAckedOnlyWithItsKey(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *store.Store) {
+		command := newCommand("a", "{}")
+		command.Type = protocol.CommandRotateKey
+		passedOver := ack(t, s, enqueue(t, s, command))
+		require.False(t, passedOver.Stored)
+		require.NoError(t, s.StoreRotationAck(t.Context(), passedOver))
+		require.True(t, passedOver.Stored)
+	})
+}
+
+func TestAbandonedCommandsSayWhetherTheyMayStillRun(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *store.Store) {
+		ctx, since := t.Context(), store.OnlineSince(time.Hour)
+		sent, unsent := enqueue(t, s, newCommand("a", "{}")), enqueue(t, s, newCommand("a", "{}"))
+		overdue, patient := newCommand("a", "{}"), newCommand("a", "{}")
+		overdue.ExpiresAt, patient.ExpiresAt = new(store.Now().Add(-time.Second)), new(store.Now().Add(time.Hour))
+		require.NoError(t, submit(t, s, roomy, overdue, patient).Err)
+		require.NoError(t, s.RecordSigns(ctx, map[string]store.Signs{"a": {Delivered: sent.Sequence}}))
+
+		require.Equal(t, []string{"a"}, must(s.Cancel(ctx, sent.ID, since))(t))
+		require.Equal(t, []string{"a"}, must(s.Cancel(ctx, unsent.ID, since))(t))
+		require.Empty(t, must(s.Cancel(ctx, unsent.ID, since))(t))
+		require.Equal(t, []string{"a"}, must(s.Expire(ctx, since))(t))
+		require.Equal(t, []int64{patient.Sequence}, sequences(backlog(t, s, "a")))
+
+		require.True(t, must(s.Command(ctx, sent.ID))(t).MayStillRun)
+		require.False(t, must(s.Command(ctx, unsent.ID))(t).MayStillRun)
+		require.Equal(t, admin.StateExpired, must(s.Command(ctx, overdue.ID))(t).State)
+		require.True(t, ack(t, s, sent).Stored)
+		require.Equal(t, admin.StateSucceeded, must(s.Command(ctx, sent.ID))(t).State)
+	})
+}
+
+func TestARolloutIsStoredForAllOrNone(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *store.Store) {
+		ctx, names := t.Context(), []string{"a", "b"}
+		blocker := enqueue(t, s, newCommand("b", "{}"))
+		_, err := s.CreateRollout(ctx, newCommand("", `{"n":1}`), "", names, 1)
+		require.Equal(t, &store.QueueFullError{ClusterName: "b"}, err)
+		require.Empty(t, backlog(t, s, "a"))
+
+		ack(t, s, blocker)
+		rollout := must(s.CreateRollout(ctx, newCommand("", `{"n":2}`), "", names, 1))(t)
+		ack(t, s, backlog(t, s, "a")[0])
+		require.NoError(t, s.CloseRollouts(ctx))
+		last := backlog(t, s, "b")[0]
+		require.Equal(t, `{"n":2}`, string(last.Payload), "the payload stays while one cluster needs it")
+		require.Equal(t, admin.Progress{Waiting: 1, Succeeded: 1}, must(s.Progress(ctx, []string{rollout.ID}, store.Now()))(t)[rollout.ID])
+		require.False(t, must(s.PruneRollout(ctx, store.Now().Add(time.Hour)))(t))
+
+		ack(t, s, last)
+		require.NoError(t, s.CloseRollouts(ctx))
+		require.True(t, must(s.PruneRollout(ctx, store.Now().Add(time.Hour)))(t))
+		_, err = s.Command(ctx, last.ID)
+		require.ErrorIs(t, err, store.ErrNotFound)
+	})
+}

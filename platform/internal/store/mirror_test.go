@@ -1,0 +1,75 @@
+package store_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+func ref(name string) protocol.ObjectRef {
+	return protocol.ObjectRef{APIVersion: "v1", Kind: "Namespace", Name: name}
+}
+
+func resource(name string, mark int64) store.Resource {
+	return store.Resource{ClusterName: "a", ResourceKey: store.KeyOf(ref(name)), UID: "uid", Mark: mark, ObservedAt: store.Now(), Content: []byte(name)}
+}
+
+func mirrored(t *testing.T, s *store.Store) []string {
+	rows, err := admin.All(func(page admin.Page) (*admin.List[string], error) {
+		list, err := s.ListResources(t.Context(), "a", admin.ObjectFilter{Kind: "NAMESPACE"}, admin.Page{Size: 2, Token: page.Token})
+		return store.View(list, func(r store.Resource) string { return string(r.Content) }), err
+	})
+	require.NoError(t, err)
+	return rows
+}
+
+func TestAFullSyncRemovesOnlyOnceWholeAndOnlyWhatIsOlder(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *store.Store) {
+		require.NoError(t, s.PutResources(t.Context(), []store.Resource{resource("old", 1), resource("listed", 1), resource("listed", 2), resource("live", 3)}))
+		add := func(id string, index int64, complete bool, mark int64) bool {
+			return must(s.AddSyncChunk(t.Context(), store.SyncChunk{ClusterName: "a", SyncID: id, ChunkIndex: index, Complete: complete, Mark: mark}))(t)
+		}
+		require.False(t, add("cut-short", 1, false, 1))
+		require.False(t, add("s", 0, false, 2))
+		require.False(t, add("s", 2, true, 4))
+		require.False(t, add("s", 0, false, 5), "a repeat fills no hole")
+		require.Equal(t, []string{"listed", "live", "old"}, mirrored(t, s))
+		require.True(t, add("s", 1, false, 6))
+		require.Equal(t, []string{"listed", "live"}, mirrored(t, s))
+	})
+}
+
+func TestADeletionSparesALaterIncarnation(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *store.Store) {
+		require.NoError(t, s.PutResources(t.Context(), []store.Resource{resource("x\x00'", 1), resource("y", 1), resource("z", 1)}))
+		for name, uid := range map[string]string{"x\x00'": "", "y": "earlier", "z": "uid"} {
+			gone := ref(name)
+			gone.UID = uid
+			require.NoError(t, s.DeleteResource(t.Context(), "a", gone))
+		}
+		require.Equal(t, []string{"y"}, mirrored(t, s))
+	})
+}
+
+func TestEventsAreCountedAndTrimmed(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *store.Store) {
+		start := time.Date(2030, 1, 1, 0, 0, 0, 0, time.FixedZone("east", 3600))
+		for i, reason := range []int{0, 1, 2, 3, 0} {
+			at := start.Add(time.Duration(i) * 500 * time.Millisecond)
+			require.NoError(t, s.AddEvent(t.Context(), "a", protocol.StatusEvent{Object: ref("x"), Reason: fmt.Sprint(reason), Time: at}))
+		}
+		require.NoError(t, s.TrimEvents(t.Context(), "a", 3))
+		kept, err := admin.All(func(page admin.Page) (*admin.List[string], error) {
+			list, err := s.ListEvents(t.Context(), "a", admin.ObjectFilter{Kind: "namespace"}, admin.Page{Size: 1, Token: page.Token})
+			return store.View(list, func(e store.Event) string { return fmt.Sprintf("%s×%d", e.Reason, e.Count) }), err
+		})
+		require.NoError(t, err)
+		require.Equal(t, []string{"0×2", "3×1", "2×1"}, kept)
+	})
+}

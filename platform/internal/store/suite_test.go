@@ -1,0 +1,148 @@
+package store_test
+
+import (
+	"crypto/rand"
+	"database/sql"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+const roomy = 1_000_000
+
+var firstPage = admin.Page{Size: 100}
+
+// database is an empty one, and a way around the store to it.
+type database struct {
+	dialect string
+	options store.Options
+	raw     *sql.DB
+}
+
+func newSQLite(t *testing.T) database {
+	// The characters that an SQLite URI gives a meaning.
+	dir := filepath.Join(t.TempDir(), "my data #1 100%")
+	require.NoError(t, os.Mkdir(dir, 0o700))
+	source := "file:" + (&url.URL{Path: filepath.Join(dir, store.SQLiteFile)}).EscapedPath() + "?_pragma=busy_timeout(10000)"
+	return database{"sqlite", store.Options{DataDir: dir, MaxConnections: 4}, connect(t, "sqlite", source)}
+}
+
+func newPostgres(t *testing.T) database {
+	server := os.Getenv("TEST_DATABASE_URL")
+	require.NotEmpty(t, server, "TEST_DATABASE_URL must name a PostgreSQL server; `make test` starts one")
+	address, err := url.Parse(server)
+	require.NoError(t, err)
+	schema, query := "store_"+strings.ToLower(rand.Text()), address.Query()
+	query.Set("search_path", schema)
+	address.RawQuery = query.Encode()
+	raw := connect(t, "pgx", address.String())
+	_, err = raw.Exec("CREATE SCHEMA " + schema)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		_, err := raw.Exec("DROP SCHEMA " + schema + " CASCADE")
+		require.NoError(t, err)
+	})
+	return database{"postgres", store.Options{URL: address.String(), MaxConnections: 4}, raw}
+}
+
+func connect(t *testing.T, driver, source string) *sql.DB {
+	db, err := sql.Open(driver, source)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, db.Close()) })
+	return db
+}
+
+func (d database) open(t *testing.T) *store.Store {
+	s, err := store.Open(t.Context(), d.options)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, s.Close()) })
+	return s
+}
+
+func onBothDatabases(t *testing.T, test func(*testing.T, database)) {
+	t.Parallel()
+	for name, create := range map[string]func(*testing.T) database{"sqlite": newSQLite, "postgres": newPostgres} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, create(t))
+		})
+	}
+}
+
+// onBoth runs a test on stores that have the approved clusters a and b.
+func onBoth(t *testing.T, test func(*testing.T, *store.Store)) {
+	onBothDatabases(t, func(t *testing.T, d database) {
+		s := d.open(t)
+		approve(t, s, "a", "b")
+		test(t, s)
+	})
+}
+
+func approve(t *testing.T, s *store.Store, names ...string) {
+	for _, name := range names {
+		require.NoError(t, s.Tx(t.Context(), func(tx *store.Store) error {
+			require.NoError(t, tx.CreateCluster(t.Context(), name))
+			cluster := must(tx.LockCluster(t.Context(), name))(t)
+			cluster.Status, cluster.Fingerprint = protocol.StatusApproved, "key-of-"+name
+			return tx.SaveCluster(t.Context(), cluster)
+		}))
+	}
+}
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		require.NoError(t, err)
+		return value
+	}
+}
+
+func newCommand(cluster, payload string) *store.Command {
+	return &store.Command{
+		ID: store.NewID(), ClusterName: cluster, Type: protocol.CommandPing, State: admin.StateQueued,
+		CreatedAt: store.Now(), Payload: []byte(payload),
+	}
+}
+
+// submit takes the two steps that the queue takes.
+func submit(t *testing.T, s *store.Store, limit int64, commands ...*store.Command) *store.Submission {
+	submissions := []*store.Submission{{ClusterName: commands[0].ClusterName, Commands: commands}}
+	require.NoError(t, s.TryEnqueue(t.Context(), submissions, limit))
+	if !submissions[0].Decided {
+		require.NoError(t, s.Enqueue(t.Context(), submissions, limit))
+	}
+	return submissions[0]
+}
+
+func enqueue(t *testing.T, s *store.Store, command *store.Command) *store.Command {
+	require.NoError(t, submit(t, s, roomy, command).Err)
+	return command
+}
+
+func ack(t *testing.T, s *store.Store, command *store.Command) *store.Ack {
+	a := &store.Ack{ID: command.ID, ClusterName: command.ClusterName, State: admin.StateSucceeded, Response: []byte(`{"status":"Ok"}`)}
+	require.NoError(t, s.StoreAcks(t.Context(), []*store.Ack{a}))
+	return a
+}
+
+func backlog(t *testing.T, s *store.Store, cluster string) []*store.Command {
+	commands, _, err := s.ReadBacklog(t.Context(), store.Backlog{ClusterName: cluster, Through: roomy, MaxCommands: roomy, MaxBytes: 1 << 30})
+	require.NoError(t, err)
+	return commands
+}
+
+func sequences(commands []*store.Command) []int64 {
+	numbers := []int64{}
+	for _, command := range commands {
+		numbers = append(numbers, command.Sequence)
+	}
+	return numbers
+}
