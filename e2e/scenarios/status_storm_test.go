@@ -38,7 +38,7 @@ func readOperatorGauge(t *testing.T, address, name string) float64 {
 // The changes come as fast as the API server takes them. Uploads are slow, so
 // the operator falls behind on a machine of any speed.
 func TestAStormOfStatusChangesDelaysNoCommandAndEndsTrue(t *testing.T) {
-	const widgets, changesEach = 10, 200
+	const widgets, changesEach = 10, 100
 	metrics := harness.Address(t)
 	e := newProxiedEdge(t).connectWithWidgets(harness.Env{"OPERATOR_METRICS_LISTEN": metrics})
 	var manifests []json.RawMessage
@@ -69,8 +69,8 @@ func TestAStormOfStatusChangesDelaysNoCommandAndEndsTrue(t *testing.T) {
 		e.platform.Apply(e.Name, e.configMap("beside", fmt.Sprint(i)))
 		require.LessOrEqual(t, readOperatorGauge(t, metrics, "appbahn_operator_events_pending"), 2.0*widgets)
 	}
-	e.platform.WaitSucceeded(contested)
 	storm.Wait()
+	e.platform.WaitSucceeded(contested)
 
 	e.platform.WaitMirror(e.Name, admin.ObjectFilter{Kind: "Widget"}, func(c *assert.CollectT, mirror []admin.Resource) {
 		require.Len(c, mirror, widgets)

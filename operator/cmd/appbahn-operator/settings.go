@@ -32,7 +32,7 @@ func (s *settings) define(flags *pflag.FlagSet) {
 	d.text(&t.PlatformURL, "platform-url", "OPERATOR_TUNNEL_PLATFORMBASEURL", "", "the platform's address; required")
 	d.toggle(&t.AllowHTTP, "allow-http", "OPERATOR_TUNNEL_ALLOWHTTP", false, "allow http:// beyond loopback and .svc names")
 	d.text(&t.ClusterName, "cluster-name", "OPERATOR_TUNNEL_CLUSTERNAME", "local", "this cluster's name at the platform")
-	d.text(&t.CAFile, "ca-file", "OPERATOR_TUNNEL_CAFILE", "", "PEM certificates to trust besides the system's")
+	d.text(&t.CAFile, "ca-file", "OPERATOR_TUNNEL_CAFILE", "", "PEM certificates to trust in place of the system's")
 	d.text(&t.JoinToken, "join-token", "OPERATOR_TUNNEL_JOINTOKEN", "", "a token that approves this cluster when it is new")
 	d.count(&t.Concurrency, "concurrency", "OPERATOR_TUNNEL_CONCURRENCY", 64, "commands that run at once")
 	d.count(&t.MaxFrameBytes, "max-frame-bytes", "OPERATOR_TUNNEL_MAXFRAMEBYTES", protocol.DefaultMaxFrameBytes, "the largest frame that is read")

@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 
@@ -38,8 +38,8 @@ type Config struct {
 	// Fence is called between the read of an object and the write that depends
 	// on it. After [lease.ErrLost] the command is left to the next leader.
 	Fence func(context.Context) error
-	// LastSeen is a read of a managed object that may be out of date.
-	LastSeen func(protocol.ObjectRef) (uid types.UID, resourceVersion string, ok bool)
+	// LastSeen is a read of a managed object that may be out of date, or else zero.
+	LastSeen func(protocol.ObjectRef) metav1.ObjectMeta
 	// Timeout bounds a command, retries included.
 	Timeout time.Duration
 }

@@ -23,15 +23,6 @@ import (
 // resourceVersion of an object that is new, and no stored object has this one.
 const noObjectsVersion = "1"
 
-// state is what a write takes the object to be. If that is wrong, the API
-// server answers with a conflict. Its zero value is an absent object.
-type state struct {
-	uid             types.UID
-	resourceVersion string
-}
-
-func (s state) exists() bool { return s.resourceVersion != "" }
-
 func (a *Applier) apply(ctx context.Context, try try, t *target) error {
 	if t.written == "" {
 		resource, err := a.resolve(try, t, t.kind)
@@ -58,7 +49,7 @@ func (a *Applier) client(resource catalog.Resource, t *target) metadata.Resource
 // write first goes by what the watch last saw, which costs no round trip and
 // is nearly always right.
 func (a *Applier) write(ctx context.Context, try try, t *target, client metadata.ResourceInterface) error {
-	before := a.lastSeen(t)
+	before := state(a.config.LastSeen(t.ObjectRef))
 	if !try.first {
 		var err error
 		if before, err = a.readForApply(ctx, t, client); err != nil {
@@ -77,22 +68,8 @@ func (a *Applier) write(ctx context.Context, try try, t *target, client metadata
 		return err
 	}
 	t.UID, t.Generation = string(after.UID), after.Generation
-	switch {
-	case !before.exists():
-		t.written = protocol.OutcomeCreated
-	case before.resourceVersion == after.ResourceVersion:
-		t.written = protocol.OutcomeUnchanged
-	default:
-		t.written = protocol.OutcomeConfigured
-	}
+	t.written = before.outcome(t.kind.Group, after.ObjectMeta)
 	return nil
-}
-
-func (a *Applier) lastSeen(t *target) state {
-	if uid, resourceVersion, ok := a.config.LastSeen(t.ObjectRef); ok {
-		return state{uid: uid, resourceVersion: resourceVersion}
-	}
-	return state{}
 }
 
 func (a *Applier) readForApply(ctx context.Context, t *target, client metadata.ResourceInterface) (state, error) {
@@ -106,7 +83,7 @@ func (a *Applier) readForApply(ctx context.Context, t *target, client metadata.R
 	if live.DeletionTimestamp != nil { // A change to it would vanish with it.
 		return state{}, stillTerminating(live.Finalizers)
 	}
-	return state{uid: live.UID, resourceVersion: live.ResourceVersion}, a.checkApplicable(t, live.Labels)
+	return state(live.ObjectMeta), a.checkApplicable(t, live.Labels)
 }
 
 func stillTerminating(finalizers []string) error {
@@ -138,8 +115,8 @@ func (a *Applier) fence(ctx context.Context) error {
 // conditionalPatch names the UID too, or an object that has gone since it was
 // read would be created again.
 func conditionalPatch(t *target, before state) ([]byte, error) {
-	t.manifest.SetUID(before.uid)
-	t.manifest.SetResourceVersion(cmp.Or(before.resourceVersion, noObjectsVersion))
+	t.manifest.SetUID(before.UID)
+	t.manifest.SetResourceVersion(cmp.Or(before.ResourceVersion, noObjectsVersion))
 	return encodePatch(t.manifest)
 }
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/types"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/protocol"
@@ -37,6 +37,24 @@ func TestAKindWithDefaultsIsUnchangedAndReportsItsGeneration(t *testing.T) {
 	f.applied(deployment(1), service).is("created created")
 	f.applied(deployment(1), service).is("unchanged unchanged")
 	require.EqualValues(t, 2, f.applied(deployment(2)).is("configured").objects[0].Generation)
+}
+
+func TestStoringTheDefaultsOfACustomResourceIsNoChange(t *testing.T) {
+	f := newFixture(t)
+	app := func(image, note string) json.RawMessage {
+		return f.manifest(`{apiVersion: tunnel.appbahn.eu/v1, kind: App, metadata: {namespace: $ID, name: a, annotations: {note: %s}}, spec: {image: %s}}`, note, image)
+	}
+	f.applied(app("web", "a")).is("created")
+	f.applied(app("web", "a")).is("unchanged")
+	f.applied(app("web", "b")).is("configured")
+	f.applied(app("api", "b")).is("configured")
+}
+
+func TestAChangeThatLeavesTheGenerationAloneIsStillOne(t *testing.T) {
+	f := newFixture(t)
+	const class = `{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $ID}, value: 1, description: %s}`
+	f.applied(f.manifest(class, "old")).is("created")
+	f.applied(f.manifest(class, "new")).is("configured")
 }
 
 func TestAFieldLeftOutIsRemovedAndDriftIsOverruled(t *testing.T) {
@@ -76,9 +94,9 @@ func TestAWriteTakesOneRequestWhenTheWatchIsRight(t *testing.T) {
 		return manifests
 	}
 	f.applied(batch("1")...).is(strings.TrimSpace(strings.Repeat("created ", 50)))
-	f.config.LastSeen = func(ref protocol.ObjectRef) (types.UID, string, bool) {
+	f.config.LastSeen = func(ref protocol.ObjectRef) metav1.ObjectMeta {
 		live := f.live(f.configMap(ref.Name, ""))
-		return live.GetUID(), live.GetResourceVersion(), true
+		return metav1.ObjectMeta{UID: live.GetUID(), ResourceVersion: live.GetResourceVersion()}
 	}
 	f.applied(batch("2")...).is(strings.TrimSpace(strings.Repeat("configured ", 50)))
 	require.EqualValues(t, 100, requests.Load())
@@ -88,8 +106,8 @@ func TestAWatchThatIsBehindMisleadsNobody(t *testing.T) {
 	f := newFixture(t)
 	f.applied(f.configMap("a", "1")).is("created")
 	old := f.live(f.configMap("a", ""))
-	f.config.LastSeen = func(protocol.ObjectRef) (types.UID, string, bool) {
-		return old.GetUID(), old.GetResourceVersion(), true
+	f.config.LastSeen = func(protocol.ObjectRef) metav1.ObjectMeta {
+		return metav1.ObjectMeta{UID: old.GetUID(), ResourceVersion: old.GetResourceVersion()}
 	}
 
 	f.applied(f.configMap("a", "2")).is("configured")

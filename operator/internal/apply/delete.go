@@ -26,7 +26,7 @@ func (a *Applier) delete(ctx context.Context, try try, t *target) error {
 		return err
 	}
 	client := a.client(resource, t)
-	before := a.lastSeen(t)
+	before := state(a.config.LastSeen(t.ObjectRef))
 	if !try.first || !before.exists() || !t.means(before) {
 		if before, err = readForDelete(ctx, t, client); err != nil || t.done() {
 			return err
@@ -36,11 +36,11 @@ func (a *Applier) delete(ctx context.Context, try try, t *target) error {
 		return err
 	}
 	switch err := client.Delete(ctx, t.Name, metav1.DeleteOptions{
-		Preconditions:     &metav1.Preconditions{UID: &before.uid, ResourceVersion: &before.resourceVersion},
+		Preconditions:     &metav1.Preconditions{UID: &before.UID, ResourceVersion: &before.ResourceVersion},
 		PropagationPolicy: ptr.To(metav1.DeletePropagationBackground),
 	}); {
 	case err == nil:
-		t.Outcome, t.UID = protocol.OutcomeDeleted, string(before.uid)
+		t.Outcome, t.UID = protocol.OutcomeDeleted, string(before.UID)
 	case isAbsent(err):
 		t.Outcome = protocol.OutcomeAbsent
 	default:
@@ -50,13 +50,13 @@ func (a *Applier) delete(ctx context.Context, try try, t *target) error {
 }
 
 // means is false if the command names another object that once had this name.
-func (t *target) means(s state) bool { return t.UID == "" || t.UID == string(s.uid) }
+func (t *target) means(s state) bool { return t.UID == "" || t.UID == string(s.UID) }
 
 // readForDelete sets the Outcome if there is nothing left to do.
 func readForDelete(ctx context.Context, t *target, client metadata.ResourceInterface) (state, error) {
 	live, err := client.Get(ctx, t.Name, metav1.GetOptions{})
 	switch {
-	case isAbsent(err), err == nil && !t.means(state{uid: live.UID}):
+	case isAbsent(err), err == nil && !t.means(state(live.ObjectMeta)):
 		t.Outcome = protocol.OutcomeAbsent
 		return state{}, nil
 	case err != nil:
@@ -67,5 +67,5 @@ func readForDelete(ctx context.Context, t *target, client metadata.ResourceInter
 	case live.DeletionTimestamp != nil:
 		t.Outcome, t.UID = protocol.OutcomeDeleted, string(live.UID)
 	}
-	return state{uid: live.UID, resourceVersion: live.ResourceVersion}, nil
+	return state(live.ObjectMeta), nil
 }

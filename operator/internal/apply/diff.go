@@ -79,7 +79,7 @@ func (a *Applier) dryRun(ctx context.Context, t *target, client dynamic.Resource
 		if err := a.checkApplicable(t, live.GetLabels()); err != nil {
 			return err
 		}
-		before = state{uid: live.GetUID(), resourceVersion: live.GetResourceVersion()}
+		before = state{UID: live.GetUID(), ResourceVersion: live.GetResourceVersion()}
 	}
 	patch, err := conditionalPatch(t, before)
 	if err != nil {

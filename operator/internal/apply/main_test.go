@@ -53,7 +53,7 @@ func newFixture(t *testing.T) *fixture {
 		Objects: dynamic.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config),
 		Catalog: newCatalog(config), Timeout: clustertest.Patience,
 		Fence:    func(context.Context) error { return nil },
-		LastSeen: func(protocol.ObjectRef) (types.UID, string, bool) { return "", "", false },
+		LastSeen: func(protocol.ObjectRef) metav1.ObjectMeta { return metav1.ObjectMeta{} },
 	})
 	f.allow(scope.Settings{Kinds: []string{"*"}})
 	_, err := f.config.Catalog.Refresh(t.Context())

@@ -13,8 +13,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
@@ -156,11 +158,14 @@ func (m *Mirror) Get(_ context.Context, ref protocol.ObjectRef) (json.RawMessage
 	return e.json, nil
 }
 
-// LastSeen saves a read before a conditional write. It knows only managed
-// objects that are not being deleted, and may lag behind the cluster.
-func (m *Mirror) LastSeen(ref protocol.ObjectRef) (uid types.UID, resourceVersion string, ok bool) {
-	e, ok := m.find(ref)
-	return e.uid, e.resourceVersion, ok && !e.terminating
+// LastSeen saves a read before a conditional write, and may lag behind the
+// cluster. It is zero for an object that is not managed, or is being deleted.
+func (m *Mirror) LastSeen(ref protocol.ObjectRef) metav1.ObjectMeta {
+	var seen metav1.PartialObjectMetadata
+	if e, ok := m.find(ref); !ok || kubejson.Unmarshal(e.json, &seen) != nil || seen.DeletionTimestamp != nil {
+		return metav1.ObjectMeta{}
+	}
+	return seen.ObjectMeta
 }
 
 func (m *Mirror) find(ref protocol.ObjectRef) (entry, bool) {

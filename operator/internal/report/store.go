@@ -18,7 +18,6 @@ type entry struct {
 	apiVersion      string
 	uid             types.UID
 	resourceVersion string
-	terminating     bool
 	json            json.RawMessage
 }
 
@@ -30,7 +29,7 @@ func newEntry(kind schema.GroupKind, object *unstructured.Unstructured) (entry, 
 	}
 	return entry{
 		apiVersion: object.GetAPIVersion(), uid: object.GetUID(), resourceVersion: object.GetResourceVersion(),
-		terminating: object.GetDeletionTimestamp() != nil, json: encoded,
+		json: encoded,
 	}, nil
 }
 

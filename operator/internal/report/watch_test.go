@@ -27,6 +27,19 @@ func TestChangesStatusAndDeletionsAreReported(t *testing.T) {
 	f.eventually(func(c *assert.CollectT) { assert.Contains(c, f.copyOfHeard()["App/web"], `"observedGeneration":41`) })
 }
 
+func TestLastSeenKnowsAnObjectUntilItsDeletionBegins(t *testing.T) {
+	f := newFixture(t)
+	held := f.create(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $ID, name: a, finalizers: [example.com/hold], $MANAGED}}`)
+	refs, err := f.start().List(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, held.GetUID(), f.LastSeen(refs[0]).UID)
+	require.Equal(t, held.GetResourceVersion(), f.LastSeen(refs[0]).ResourceVersion)
+
+	require.NoError(t, cluster.Delete(t.Context(), held))
+	require.Contains(t, f.await("ConfigMap/a")["ConfigMap/a"], "deletionTimestamp")
+	require.Zero(t, f.LastSeen(refs[0]))
+}
+
 func TestOnlyManagedObjectsInScopeAreAskedForAndKept(t *testing.T) {
 	f := newFixture(t)
 	f.intercept(func(request *http.Request) error {

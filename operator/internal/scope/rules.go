@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// ManagedLabel, with the value [ManagedValue], marks what the tunnel applied.
+	// ManagedLabel marks what the tunnel applied.
 	ManagedLabel = "tunnel.appbahn.eu/managed"
 	// ManagedValue is the only value of [ManagedLabel] that counts.
 	ManagedValue = "true"

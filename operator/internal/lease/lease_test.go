@@ -1,0 +1,55 @@
+package lease_test
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/appbahn/tunnel/operator/internal/clustertest"
+	"github.com/appbahn/tunnel/operator/internal/lease"
+)
+
+var cluster clustertest.Cluster
+
+func TestMain(m *testing.M) { os.Exit(cluster.Run(m)) }
+
+func heldBy(holder string) resourcelock.LeaderElectionRecord {
+	return resourcelock.LeaderElectionRecord{HolderIdentity: holder, LeaseDurationSeconds: 15}
+}
+
+func TestALossIsFinalButAMissingLeaseIsNot(t *testing.T) {
+	client := coordinationv1.NewForConfigOrDie(cluster.Config)
+	lock := lease.New(client, metav1.NamespaceDefault, "final", "us")
+	require.ErrorContains(t, lock.Check(t.Context()), "missing")
+	require.NoError(t, lock.Create(t.Context(), heldBy("us")))
+	require.NoError(t, lock.Check(t.Context()))
+
+	require.NoError(t, lock.Update(t.Context(), heldBy("them")))
+	require.ErrorIs(t, lock.Check(t.Context()), lease.ErrLost)
+	require.NoError(t, lock.Update(t.Context(), heldBy("us")))
+	require.ErrorIs(t, lock.Check(t.Context()), lease.ErrLost)
+	require.ErrorIs(t, lock.Start(t.Context()), lease.ErrLost)
+}
+
+func TestALeaderStopsWhenItsElectorSeesAnotherHolder(t *testing.T) {
+	lock := lease.New(coordinationv1.NewForConfigOrDie(cluster.Config), metav1.NamespaceDefault, "elector", "us")
+	require.NoError(t, lock.Create(t.Context(), heldBy("them")))
+	_, _, err := lock.Get(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, lock.Update(t.Context(), heldBy("us")))
+	require.NoError(t, lock.Check(t.Context()), "having waited as a standby is no loss")
+
+	stopped := make(chan error, 1)
+	go func() { stopped <- lock.Start(t.Context()) }()
+	require.NoError(t, lock.Update(t.Context(), heldBy("them")))
+	require.Eventually(t, func() bool {
+		_, _, err := lock.Get(t.Context())
+		return err == nil && len(stopped) == 1
+	}, clustertest.Patience, 10*time.Millisecond)
+	require.ErrorIs(t, <-stopped, lease.ErrLost)
+}
