@@ -45,7 +45,7 @@ function loaded({ data, problem: failed }) {
   if (data) {
     fleet = data.fleet;
     shown = { route, data: data.view, at: new Date().toISOString() };
-  } else if (failed.status === 404 || shown?.route !== route) {
+  } else if ((failed.status === 404 && failed.code) || shown?.route !== route) {
     shown = undefined;
   }
   draw();

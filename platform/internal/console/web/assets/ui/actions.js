@@ -10,7 +10,7 @@ import { fingerprint } from "./parts.js";
 import { notice } from "./states.js";
 import { toast, toastProblem } from "./toast.js";
 
-const pingSeconds = 10;
+const pingSeconds = 20;
 
 function confirmButton(label, style, question) {
   return mayAct() && h("button", { class: style, onclick: () => confirmAction({ verb: label, ...question }) }, label);
@@ -78,6 +78,7 @@ export function resyncButton({ name }) {
 }
 
 async function ping(name) {
+  toast(`Waiting for ${name} to answer…`, "info");
   const started = performance.now();
   const command = await post(`${path`/clusters/${name}/commands`}?wait=${pingSeconds}s`, { type: "ping", ttlSeconds: pingSeconds });
   if (command.state === "Succeeded") toast(`${name} answered in ${duration(performance.now() - started)}.`);

@@ -3,13 +3,14 @@ import { sentence } from "../lib/format.js";
 import { icon } from "./icons.js";
 
 const region = document.getElementById("toasts");
-const visibleMs = 6000;
+const visibleMs = 10_000;
+const icons = { good: "check", info: "info", bad: "warning" };
 let timer;
 
 /** Reports how an action ended, in place of the last report. */
 export function toast(message, tone = "good") {
   clearTimeout(timer);
-  patch(region, h("div.toast", { class: tone }, icon(tone === "good" ? "check" : "warning"), h("span", message)));
+  patch(region, h("div.toast", { class: tone }, icon(icons[tone]), h("span", message)));
   timer = setTimeout(() => patch(region), visibleMs);
 }
 

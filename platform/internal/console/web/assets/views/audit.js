@@ -7,14 +7,18 @@ import { empty } from "../ui/states.js";
 import { listCard, textFilter } from "../ui/table.js";
 
 // These link to a filter and not to the cluster, which the trail outlives.
-const narrowTo = (name, value, style) => (value ? h("a", { class: style, href: hrefWith({ [name]: value }) }, value) : none());
+function narrowTo(name, value, style) {
+  return value ? h("a", { class: style, title: value, href: hrefWith({ [name]: value }) }, value) : none();
+}
+
+const detail = (text) => (text.startsWith("{") ? h("div.message", h("code", text)) : message(text));
 
 const columns = [
   ["Time", ({ time }) => h("time.muted", { datetime: time }, dateTime(time)), "tight"],
-  ["Actor", ({ actor }) => narrowTo("actor", actor, "name")],
+  ["Actor", ({ actor }) => narrowTo("actor", actor, "name clip"), "tight"],
   ["Action", ({ action }) => narrowTo("action", action, "chip"), "tight"],
-  ["Cluster", ({ clusterName }) => narrowTo("cluster", clusterName, "name")],
-  ["Detail", ({ target, detail }) => [detail && message(detail), target && h("code.muted", target)], "wide"],
+  ["Cluster", ({ clusterName }) => narrowTo("cluster", clusterName, "name clip"), "tight"],
+  ["Detail", (entry) => [entry.detail && detail(entry.detail), entry.target && h("code.muted", entry.target)]],
 ];
 
 export default {

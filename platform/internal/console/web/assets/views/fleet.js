@@ -43,7 +43,7 @@ const columns = [
 ];
 
 const noClusters = () => empty("fleet", "No clusters yet",
-  "A cluster shows up here as soon as its operator dials in. Print what to apply in one, then approve its key:",
+  "A cluster shows up here as soon as its operator dials in. To install one in the cluster that kubectl points at:",
   shellCommand("appbahnctl clusters manifest my-cluster | kubectl apply -f -"));
 
 export default {

@@ -8,6 +8,7 @@ import { progressBar, rolloutStatus, stages } from "../ui/progress.js";
 import { empty } from "../ui/states.js";
 import { commandStatus, isUnfinished, status } from "../ui/status.js";
 import { listCard } from "../ui/table.js";
+import { stateFilter, stateQuery } from "./cluster/commands.js";
 
 function stage(command) {
   if (!isUnfinished(command)) return commandStatus(command.state);
@@ -43,7 +44,9 @@ export default {
   path: "/rollouts/:id",
   section: "rollouts",
   title: () => "Rollout",
-  load: ({ params, query }) => Promise.all([get(path`/rollouts/${params.id}`), list(path`/rollouts/${params.id}/commands`, query.page)]),
+  load: ({ params, query }) => Promise.all([
+    get(path`/rollouts/${params.id}`), list(path`/rollouts/${params.id}/commands`, query.page, stateQuery(query)),
+  ]),
   render: (route, [rollout, page]) => [
     heading({
       trail: [["Rollouts", "/rollouts"]], title: rollout.summary || rollout.type, status: rolloutStatus(rollout),
@@ -51,7 +54,7 @@ export default {
     }),
     summary(rollout),
     listCard(route, page, {
-      columns, key: ({ correlationId }) => correlationId, noun: "cluster",
+      filters: stateFilter(route), columns, key: ({ correlationId }) => correlationId, noun: "cluster",
       whenEmpty: empty("rollout", "No commands are left", "Their clusters were deleted, or they are past the retention time."),
     }),
   ],

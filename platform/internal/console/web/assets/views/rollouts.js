@@ -7,11 +7,16 @@ import { progressBar, rolloutStatus } from "../ui/progress.js";
 import { empty, shellCommand } from "../ui/states.js";
 import { listCard } from "../ui/table.js";
 
+function meter({ progress }) {
+  const { succeeded, failed, total } = progress;
+  return h("div.meter", h("span", `${number(succeeded)} of ${number(total)} succeeded`, failed > 0 && `, ${number(failed)} failed`), progressBar(progress));
+}
+
 const columns = [
   ["Change", ({ id, summary, type }) => [h("a.name", { href: href(path`/rollouts/${id}`) }, summary || type), summary && h("div.muted", type)]],
   ["Status", rolloutStatus, "tight"],
   ["Clusters", ({ selector }) => (selector ? h("span.chip", selector) : "All")],
-  ["Progress", ({ progress }) => h("div.meter", h("span", `${number(progress.succeeded)} of ${number(progress.total)} succeeded`), progressBar(progress))],
+  ["Progress", meter],
   ["By", ({ actor }) => actor ?? none()],
   ["Started", ({ createdAt }) => ago(createdAt), "tight end"],
 ];

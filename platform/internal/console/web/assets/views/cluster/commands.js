@@ -9,6 +9,10 @@ import { clusterTab } from "./tab.js";
 
 const choices = [["", "All states"], ["unfinished", "Unfinished"], ...["Succeeded", "Failed", "Expired", "Cancelled"].map((state) => [state, state])];
 
+export const stateFilter = (route) => choiceFilter(route, "state", "State", choices);
+
+export const stateQuery = ({ state }) => (state === "unfinished" ? { unfinished: true } : { state });
+
 const columns = [
   ["Command", ({ correlationId, summary, type }) =>
     [h("a.name", { href: href(path`/commands/${correlationId}`) }, summary || type), summary && h("div.muted", type)]],
@@ -19,9 +23,9 @@ const columns = [
 ];
 
 export default clusterTab("/commands", {
-  load: (base, { page, state }) => list(`${base}/commands`, page, { order: "desc", ...(state === "unfinished" ? { unfinished: true } : { state }) }),
+  load: (base, query) => list(`${base}/commands`, query.page, { order: "desc", ...stateQuery(query) }),
   render: (route, cluster, page) => listCard(route, page, {
-    filters: choiceFilter(route, "state", "State", choices),
+    filters: stateFilter(route),
     columns, key: ({ correlationId }) => correlationId, noun: "command",
     whenEmpty: empty("list", "No commands yet", "What is sent to this cluster shows here, with its result:",
       shellCommand(`appbahnctl apply -f app.yaml --cluster ${cluster.name}`)),

@@ -49,6 +49,8 @@ export function notices(cluster) {
     cluster.copiedKey && copiedKey(cluster),
     cluster.status === "REVOKED" && notice("warn", "This cluster is revoked", "It cannot connect until an admin approves a key for it.",
       cluster.publicKeyFingerprint && approveButton(cluster, cluster.publicKeyFingerprint, "Approve again")),
+    cluster.status === "PENDING" && !cluster.pendingKeys?.length &&
+      notice("info", "No key waits for this name", "The keys that were offered have been rejected, or are no longer offered."),
     cluster.status === "APPROVED" && !cluster.online && offline(cluster),
     cluster.connection === "polling" && polling(cluster),
     isSkewed(cluster) && skew(cluster),

@@ -12,7 +12,7 @@ const nearLimit = 0.8;
 /** Says whether the cluster obeys the snapshot that the platform has stored. */
 export function revision({ stored, inForce }) {
   if (!stored && !inForce) return none("Not set");
-  if (stored === inForce) return h("span.chips", status("good", "In force"), h("code.muted", String(stored)));
+  if (stored === inForce) return h("span.chips", status("good", "In force"), none(String(stored)));
   return [status("warn", "Not yet in force"), h("div.muted", `Stored: ${stored || "none"}. In the cluster: ${inForce || "none"}.`)];
 }
 
@@ -23,9 +23,9 @@ function meter(used, limit, unit = "") {
   return h("div.meter", h("span", label, used > limit && [" ", h("span.chip.bad", "over")]), bar(label, limit, [[tone, used]]));
 }
 
-function subjects(users = [], groups = []) {
+function subjects(whenNone, users = [], groups = []) {
   const names = [...users, ...groups.map((group) => `group ${group}`)];
-  return names.length > 0 ? h("span.chips", names.map((name) => h("span.chip", name))) : none("Nobody");
+  return names.length > 0 ? h("span.chips", names.map((name) => h("span.chip", name))) : none(whenNone);
 }
 
 function environments(cluster, policy, usage) {
@@ -38,7 +38,7 @@ function environments(cluster, policy, usage) {
   return table([
     ["Namespace", ({ namespace }) => h("strong", namespace)],
     column("Apps", "resources"), column("Replicas", "replicas"), column("CPU", "cpuMillicores", " mCPU"), column("Memory", "memoryMb", " MiB"),
-    ["Who may write", ({ namespace }) => subjects(rules.get(namespace)?.allowedUserSubjects, rules.get(namespace)?.allowedOidcGroups)],
+    ["Who may write", ({ namespace }) => subjects("Platform admins only", rules.get(namespace)?.allowedUserSubjects, rules.get(namespace)?.allowedOidcGroups)],
   ], usage, ({ namespace }) => namespace);
 }
 
@@ -47,7 +47,7 @@ export default clusterTab("/policy", {
   render: (_, cluster, [{ snapshot: policy }, { snapshot: config }, usage]) => [
     card("Use against limits", environments(cluster, policy, usage.items)),
     h("div.columns",
-      card("Policy", facts([["Revision", revision(cluster.quotaRbac)], ["Platform admins", subjects([], policy.platformAdminGroups)]])),
+      card("Policy", facts([["Revision", revision(cluster.quotaRbac)], ["Platform admins", subjects("Nobody", [], policy.platformAdminGroups)]])),
       card("Admin config", facts([
         ["Revision", revision(cluster.adminConfig)],
         ["Base domain", config.baseDomain ?? none("None, so Apps get no Ingress")],
