@@ -1,0 +1,9 @@
+.PHONY: test-browser console-screenshots
+
+test-browser: build ## Test the console in headless Chromium (CHROMIUM, TEST_FLAGS)
+	$(WITH_SERVERS) go test -tags browser -count=1 -timeout 15m $(TEST_FLAGS) ./e2e/browser
+
+console-screenshots: build ## Picture every console page in artifacts/console, and retake docs/images/console.png
+	APPBAHN_BIN_DIR="$(CURDIR)/bin" CONSOLE_SCREENSHOTS="$(CURDIR)/artifacts/console" \
+		go test -tags browser -count=1 -run '^TestEveryPage$$' ./e2e/browser
+	cp artifacts/console/fleet-light.png docs/images/console.png

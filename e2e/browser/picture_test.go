@@ -1,0 +1,44 @@
+//go:build browser
+
+package browser
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/require"
+)
+
+func (p *page) prefer(colorScheme string) {
+	p.t.Helper()
+	_, err := chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{
+		{Name: "prefers-color-scheme", Value: colorScheme}, {Name: "prefers-reduced-motion", Value: "reduce"},
+	}})
+	require.NoError(p.t, err)
+}
+
+// picture requires that the page fits a phone, a tablet and a laptop. With
+// CONSOLE_SCREENSHOTS set to a folder, it also saves each look there.
+func (p *page) picture(name string) {
+	p.t.Helper()
+	for _, look := range []struct {
+		name, colorScheme string
+		width             int64
+	}{{"phone", "light", 375}, {"tablet", "light", 1000}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
+		p.prefer(look.colorScheme)
+		p.do(chromedp.EmulateViewport(look.width, 800))
+		require.Empty(p.t, eval[[]string](p, `[document.documentElement, ...document.querySelectorAll(".card, dialog")]
+			.filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.innerText.slice(0, 80))`), "too wide: %s, %s", name, look.name)
+		p.save(name + "-" + look.name + ".png")
+	}
+}
+
+func (p *page) save(file string) {
+	p.t.Helper()
+	if folder := os.Getenv("CONSOLE_SCREENSHOTS"); folder != "" {
+		require.NoError(p.t, os.MkdirAll(folder, 0o750))
+		require.NoError(p.t, os.WriteFile(filepath.Join(folder, file), run(p, chromedp.FullScreenshot(100)), 0o600))
+	}
+}

@@ -1,0 +1,94 @@
+//go:build browser
+
+package browser
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"sync/atomic"
+	"testing"
+
+	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/e2e/harness"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+func TestSignInAndOut(t *testing.T) {
+	t.Parallel()
+	p := open(t, harness.StartPlatform(t).URL+"/#/rollouts", "status of 401")
+	p.signIn("mistyped")
+	p.see("[role=alert]", "Not signed in")
+	p.signIn(harness.AdminToken)
+	p.see("main", "No rollouts yet")
+	require.Equal(t, "{}{}", eval[string](p, `document.cookie + JSON.stringify(localStorage) + JSON.stringify(sessionStorage)`),
+		"no script can read a secret")
+
+	p.do(chromedp.Reload())
+	p.see("main", "No rollouts yet")
+	p.activate("button", "Sign out")
+	p.see("h1", "Sign in")
+	p.do(chromedp.Reload())
+	p.see("h1", "Sign in")
+}
+
+func TestSessionEndsWithItsToken(t *testing.T) {
+	t.Parallel()
+	platform := harness.StartPlatform(t)
+	p := open(t, platform.URL, "status of 401")
+	p.signIn(adminToken(t, platform, "on-call", admin.RoleAdmin))
+	p.see("header", "on-call")
+
+	_, err := platform.Admin.RevokeAdminToken(t.Context(), "on-call")
+	require.NoError(t, err)
+	p.see("main", "Your session has ended")
+}
+
+func TestOutageIsShownAndOutlived(t *testing.T) {
+	t.Parallel()
+	platform := harness.StartPlatform(t)
+	register(t, platform, "edge", newKey(t), "")
+	p := signedIn(t, platform.URL, "Failed to load resource")
+	p.see("tr", "edge")
+
+	platform.Kill()
+	p.see("[role=alert]", "This page is out of date")
+	p.see("tr", "edge")
+	p.picture("outdated")
+	p.visit("/pending")
+	p.see("[role=alert]", "This page could not be loaded")
+	p.picture("unreachable")
+
+	platform.Start()
+	p.see("tr", "edge")
+	p.seeNo("[role=alert]")
+}
+
+// The proxy ends TLS, strips the prefix, rewrites Host, adds no header, and
+// sends each request to the other replica.
+func TestUnderAPrefixOnAnyReplica(t *testing.T) {
+	t.Parallel()
+	first := harness.StartPlatform(t, harness.OnPostgres(t))
+	replicas := []*harness.Platform{first, first.StartReplica()}
+	var requests atomic.Int64
+	proxy := httptest.NewTLSServer(http.StripPrefix("/tools/appbahn", &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		r.SetURL(&url.URL{Scheme: "http", Host: replicas[requests.Add(1)%2].Address})
+	}}))
+	t.Cleanup(proxy.Close)
+	register(t, first, "edge", newKey(t), "")
+
+	// Without its last slash, the address makes the browser look ahead for files in the wrong folder.
+	p := signedIn(t, proxy.URL+"/tools/appbahn#/pending", "status of 404", "Refused to apply style")
+	p.confirm("tr button", "Approve")
+	p.see("main", "No key is waiting")
+
+	cookies, err := chromedp.Call(p.ctx, network.GetCookies, network.GetCookiesParams{})
+	require.NoError(t, err)
+	require.Len(t, cookies.Cookies, 1)
+	require.Equal(t, "/tools/appbahn", cookies.Cookies[0].Path)
+	require.True(t, cookies.Cookies[0].Secure)
+}
