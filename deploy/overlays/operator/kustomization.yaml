@@ -7,3 +7,9 @@ resources:
   - ../../base/operator
 patches:
   - path: settings.yaml
+# The webhook precedes the CRD, so that no App is ever written unchecked.
+sortOptions:
+  order: legacy
+  legacySortOptions:
+    orderFirst: [Namespace, ValidatingWebhookConfiguration, CustomResourceDefinition, ServiceAccount,
+      Role, ClusterRole, RoleBinding, ClusterRoleBinding, ConfigMap, Secret, Service]

@@ -15,3 +15,9 @@ patches:
       kind: Role
       metadata:
         name: appbahn-platform
+# The webhook precedes the CRD, so that no App is ever written unchecked.
+sortOptions:
+  order: legacy
+  legacySortOptions:
+    orderFirst: [Namespace, ValidatingWebhookConfiguration, CustomResourceDefinition, ServiceAccount,
+      Role, ClusterRole, RoleBinding, ClusterRoleBinding, ConfigMap, Secret, Service]

@@ -22,3 +22,9 @@ patches:
       - op: replace
         path: /spec/template/spec/automountServiceAccountToken
         value: true
+# The webhook precedes the CRD, so that no App is ever written unchecked.
+sortOptions:
+  order: legacy
+  legacySortOptions:
+    orderFirst: [Namespace, ValidatingWebhookConfiguration, CustomResourceDefinition, ServiceAccount,
+      Role, ClusterRole, RoleBinding, ClusterRoleBinding, ConfigMap, Secret, Service]

@@ -8,6 +8,54 @@ metadata:
     pod-security.kubernetes.io/warn: restricted
   name: appbahn-system
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  labels:
+    app.kubernetes.io/part-of: appbahn
+  name: appbahn-operator
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: appbahn-operator-webhook
+      namespace: appbahn-system
+      port: 443
+  failurePolicy: Fail
+  matchConditions:
+  - expression: |-
+      request.operation != 'UPDATE' || [[object, oldObject].map(app, [
+
+        dyn(app.metadata.?labels.orValue({})),
+        dyn(app.spec.?image),
+        dyn(app.spec.?replicas),
+        dyn(app.spec.?port),
+        dyn(app.spec.?expose.orValue(false)),
+        dyn(quantity(string(app.spec.?cpu.orValue(0)))),
+        dyn(quantity(string(app.spec.?memory.orValue(0)))),
+        dyn(app.spec.?env.orValue([]).map(e, [dyn(e.name), dyn(e.?value.orValue('')), dyn(e.?valueFrom)]))
+      ])].exists(pair, pair[0] != pair[1])
+    name: changes-spec-or-labels
+  - expression: request.operation != 'DELETE' || !authorizer.group('').resource('namespaces').name(request.namespace).check('delete').allowed()
+    name: not-a-cleanup
+  name: apps.tunnel.appbahn.eu
+  rules:
+  - apiGroups:
+    - tunnel.appbahn.eu
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    - DELETE
+    resources:
+    - apps
+    - apps/scale
+    scope: Namespaced
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 15
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -666,51 +714,3 @@ spec:
           name: appbahn-platform-ca
           optional: true
         name: platform-ca
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata:
-  labels:
-    app.kubernetes.io/part-of: appbahn
-  name: appbahn-operator
-webhooks:
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: appbahn-operator-webhook
-      namespace: appbahn-system
-      port: 443
-  failurePolicy: Fail
-  matchConditions:
-  - expression: |-
-      request.operation != 'UPDATE' || [[object, oldObject].map(app, [
-
-        dyn(app.metadata.?labels.orValue({})),
-        dyn(app.spec.?image),
-        dyn(app.spec.?replicas),
-        dyn(app.spec.?port),
-        dyn(app.spec.?expose.orValue(false)),
-        dyn(quantity(string(app.spec.?cpu.orValue(0)))),
-        dyn(quantity(string(app.spec.?memory.orValue(0)))),
-        dyn(app.spec.?env.orValue([]).map(e, [dyn(e.name), dyn(e.?value.orValue('')), dyn(e.?valueFrom)]))
-      ])].exists(pair, pair[0] != pair[1])
-    name: changes-spec-or-labels
-  - expression: request.operation != 'DELETE' || !authorizer.group('').resource('namespaces').name(request.namespace).check('delete').allowed()
-    name: not-a-cleanup
-  name: apps.tunnel.appbahn.eu
-  rules:
-  - apiGroups:
-    - tunnel.appbahn.eu
-    apiVersions:
-    - v1
-    operations:
-    - CREATE
-    - UPDATE
-    - DELETE
-    resources:
-    - apps
-    - apps/scale
-    scope: Namespaced
-  sideEffects: NoneOnDryRun
-  timeoutSeconds: 15
