@@ -6,4 +6,4 @@ test-browser: build ## Test the console in headless Chromium (CHROMIUM, TEST_FLA
 console-screenshots: build ## Picture every console page in artifacts/console, and retake docs/images/console.png
 	APPBAHN_BIN_DIR="$(CURDIR)/bin" CONSOLE_SCREENSHOTS="$(CURDIR)/artifacts/console" \
 		go test -tags browser -count=1 -run '^TestEveryPage$$' ./e2e/browser
-	cp artifacts/console/fleet-light.png docs/images/console.png
+	mkdir -p docs/images && cp artifacts/console/fleet-light.png docs/images/console.png
