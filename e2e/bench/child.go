@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/appbahn/tunnel/e2e/harness/process"
+	"github.com/appbahn/tunnel/operator/tunnel"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/token"
+)
+
+// childVariable makes this program play one part for its parent.
+const childVariable = "APPBAHN_BENCH_CHILD"
+
+const (
+	commandWork  protocol.CommandType = "bench.example/work"
+	commandTimed protocol.CommandType = "bench.example/timed"
+)
+
+type timing struct {
+	Latency time.Duration `json:"latency"`
+}
+
+type task struct {
+	Operators *operators
+	Echo      *echoServer
+}
+
+// operators is a process of real tunnel clients.
+type operators struct {
+	URLs              []string
+	First, Count      int
+	CAFile, JoinToken string
+	PrivateKey        []byte
+	// Objects is how many each one mirrors. With Flood they never stop changing.
+	Objects int
+	Flood   bool
+}
+
+func clusterName(i int) string { return fmt.Sprintf("cluster-%05d", i) }
+
+func (l *lab) startChild(undo *cleanup, t task) (*process.Process, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := json.Marshal(t)
+	if err != nil {
+		return nil, err
+	}
+	return l.start(undo, []string{childVariable + "=" + string(encoded)}, self)
+}
+
+func (l *lab) startOperators(undo *cleanup, o operators) (_ *process.Process, err error) {
+	if o.PrivateKey, err = token.EncodePrivateKey(l.key); err != nil {
+		return nil, err
+	}
+	return l.startChild(undo, task{Operators: &o})
+}
+
+func runChild(ctx context.Context, encoded string) error {
+	var t task
+	if err := json.Unmarshal([]byte(encoded), &t); err != nil {
+		return err
+	}
+	if t.Echo != nil {
+		return t.Echo.run()
+	}
+	return t.Operators.run(ctx)
+}
+
+func (o *operators) run(ctx context.Context) error {
+	key, err := token.ParsePrivateKey(o.PrivateKey)
+	if err != nil {
+		return err
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	group, ctx := errgroup.WithContext(ctx)
+	for i := o.First; i < o.First+o.Count; i++ {
+		config := tunnel.Config{
+			PlatformURL: o.URLs[i%len(o.URLs)], ClusterName: clusterName(i), Keys: tunnel.StaticKey(key),
+			CAFile: o.CAFile, JoinToken: o.JoinToken, Logger: log,
+		}
+		if o.Objects > 0 {
+			config.Objects = configMaps(o.Objects)
+		}
+		client, err := newOperator(config)
+		if err != nil {
+			return err
+		}
+		group.Go(func() error { return client.Start(ctx) })
+		if o.Flood {
+			group.Go(func() error { return flood(ctx, client, configMaps(o.Objects)) })
+		}
+		// Thousands of first signatures at once would time out on the cores that they share.
+		time.Sleep(2 * time.Millisecond)
+	}
+	return group.Wait()
+}
+
+// newOperator's handlers decode their payload and do nothing more, as the peers' do.
+func newOperator(config tunnel.Config) (*tunnel.Client, error) {
+	client, err := tunnel.New(config)
+	if err != nil {
+		return nil, err
+	}
+	unordered := tunnel.HandlerOptions[work]{Concurrent: true}
+	if err := tunnel.Handle(client, commandWork, func(context.Context, work) (struct{}, error) { return struct{}{}, nil }, unordered); err != nil {
+		return nil, err
+	}
+	return client, tunnel.Handle(client, commandTimed, func(_ context.Context, w work) (timing, error) {
+		return timing{Latency: time.Since(time.Unix(0, w.SentAt))}, nil
+	}, unordered)
+}
+
+// configMaps is a cluster of that many objects of 1 KiB.
+type configMaps int
+
+func configMapRef(i int) protocol.ObjectRef {
+	return protocol.ObjectRef{APIVersion: "v1", Kind: "ConfigMap", Namespace: "bench", Name: fmt.Sprintf("object-%06d", i)}
+}
+
+func configMap(ref protocol.ObjectRef) json.RawMessage {
+	return fmt.Appendf(nil, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":%q,"name":%q},"data":{"text":%q}}`,
+		ref.Namespace, ref.Name, strings.Repeat("x", 900))
+}
+
+func (c configMaps) List(context.Context) ([]protocol.ObjectRef, error) {
+	refs := make([]protocol.ObjectRef, c)
+	for i := range refs {
+		refs[i] = configMapRef(i)
+	}
+	return refs, nil
+}
+
+func (configMaps) Get(_ context.Context, ref protocol.ObjectRef) (json.RawMessage, error) {
+	return configMap(ref), nil
+}
+
+// flood changes every object ten times a second, far more than can be uploaded.
+func flood(ctx context.Context, client *tunnel.Client, objects configMaps) error {
+	refs, _ := objects.List(ctx)
+	_, err := until(ctx, 100*time.Millisecond, func() (bool, error) {
+		for _, ref := range refs {
+			client.ObjectChanged(ref)
+		}
+		return false, nil
+	})
+	return err
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"net/http"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/appbahn/tunnel/e2e/harness/checkout"
+	"github.com/appbahn/tunnel/e2e/harness/process"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+// program is the built appbahn-platform with its defaults, on TLS and PostgreSQL.
+type program struct {
+	*process.Process
+	lab       *lab
+	db        *database
+	address   string
+	url       string
+	admin     *admin.Client
+	joinToken string
+}
+
+func (l *lab) startProgram(ctx context.Context, undo *cleanup, databaseSettings ...string) (*program, error) {
+	db, err := l.newDatabase(ctx, undo, emptyTemplate)
+	if err != nil {
+		return nil, err
+	}
+	for _, setting := range databaseSettings {
+		if _, err := l.server.ExecContext(ctx, "ALTER DATABASE "+db.name+" SET "+setting); err != nil {
+			return nil, err
+		}
+	}
+	address, err := process.ReserveAddress()
+	if err != nil {
+		return nil, err
+	}
+	p := &program{lab: l, db: db, address: address.String(), url: "https://" + address.String()}
+	if p.admin, err = admin.NewClient(p.url, adminToken, p.httpClient()); err != nil {
+		return nil, err
+	}
+	if err := p.start(ctx, undo); err != nil {
+		return nil, err
+	}
+	join, err := p.admin.CreateJoinToken(ctx, admin.JoinTokenRequest{Uses: l.clusters})
+	if err != nil {
+		return nil, err
+	}
+	p.joinToken = join.Token
+	return p, nil
+}
+
+func (p *program) httpClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: p.lab.tls.client}}
+}
+
+func (p *program) start(ctx context.Context, undo *cleanup) error {
+	path, err := checkout.Program(ctx, checkout.Platform)
+	if err != nil {
+		return err
+	}
+	p.Process, err = p.lab.start(undo, []string{
+		"PLATFORM_LISTEN=" + p.address, "PLATFORM_DATABASE_URL=" + p.db.url, "PLATFORM_ADMIN_TOKEN=" + adminToken,
+		"PLATFORM_TLS_CERT_FILE=" + p.lab.tls.cert, "PLATFORM_TLS_KEY_FILE=" + p.lab.tls.key,
+	}, path, "serve")
+	if err != nil {
+		return err
+	}
+	return p.Await(ctx, process.AnswersOK(p.httpClient(), p.url+"/readyz"))
+}
+
+func (p *program) operators(first, count int) operators {
+	return operators{URLs: []string{p.url}, First: first, Count: count, CAFile: p.lab.tls.cert, JoinToken: p.joinToken}
+}
+
+// forEach calls do for 0 to count-1, several at a time.
+func forEach(count int, do func(i int) error) error {
+	var group errgroup.Group
+	group.SetLimit(16)
+	for i := range count {
+		group.Go(func() error { return do(i) })
+	}
+	return group.Wait()
+}

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// trialTimeout bounds every loop of a trial.
+const trialTimeout = 10 * time.Minute
+
+// A section's trials take turns within each round, so that a slow spell of the
+// machine falls on all of them.
+type section struct {
+	name, about string
+	trials      []trial
+	// once is for a section that takes minutes a round and compares with no peer.
+	once bool
+}
+
+type trial struct {
+	name string
+	run  func(context.Context, *cleanup) ([]figure, error)
+}
+
+type figure struct {
+	unit  string
+	value float64
+}
+
+// cleanup undoes a trial, last step first.
+type cleanup []func()
+
+func (c *cleanup) add(undo func()) { *c = append(*c, undo) }
+
+func (c *cleanup) run() {
+	for _, undo := range slices.Backward(*c) {
+		undo()
+	}
+	*c = nil
+}
+
+type series struct {
+	Trial   string    `json:"trial"`
+	Unit    string    `json:"unit"`
+	Samples []float64 `json:"samples"`
+}
+
+type results struct{ series []*series }
+
+func (r *results) find(trial, unit string) *series {
+	if i := slices.IndexFunc(r.series, func(s *series) bool { return s.Trial == trial && s.Unit == unit }); i >= 0 {
+		return r.series[i]
+	}
+	return nil
+}
+
+func (r *results) measure(ctx context.Context, s section, rounds int) error {
+	fmt.Printf("\n%s: %s\n", s.name, s.about)
+	if s.once {
+		rounds = 1
+	}
+	for range rounds {
+		for _, t := range s.trials {
+			if err := r.sample(ctx, s.name+"/"+t.name, t); err != nil {
+				return fmt.Errorf("%s/%s: %w", s.name, t.name, err)
+			}
+		}
+	}
+	for _, t := range s.trials {
+		var parts []string
+		for _, one := range r.series {
+			if one.Trial == s.name+"/"+t.name {
+				parts = append(parts, one.String())
+			}
+		}
+		fmt.Printf("  %-22s %s\n", t.name, strings.Join(parts, "; "))
+	}
+	return nil
+}
+
+func (r *results) sample(ctx context.Context, name string, t trial) error {
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
+	defer cancel()
+	var undo cleanup
+	defer undo.run()
+	figures, err := t.run(ctx, &undo)
+	for _, f := range figures {
+		if r.find(name, f.unit) == nil {
+			r.series = append(r.series, &series{Trial: name, Unit: f.unit})
+		}
+		found := r.find(name, f.unit)
+		found.Samples = append(found.Samples, f.value)
+	}
+	return err
+}
+
+func (s *series) String() string {
+	if len(s.Samples) == 1 {
+		return number(s.Samples[0]) + " " + s.Unit
+	}
+	return fmt.Sprintf("%s %s (%s to %s)", number(quantile(s.Samples, 0.5)), s.Unit, number(slices.Min(s.Samples)), number(slices.Max(s.Samples)))
+}
+
+func number(value float64) string {
+	if value >= 100 {
+		return strconv.FormatFloat(value, 'f', 0, 64)
+	}
+	return strconv.FormatFloat(value, 'g', 3, 64)
+}
+
+func quantile(samples []float64, q float64) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	position := q * float64(len(sorted)-1)
+	low := int(position)
+	return sorted[low] + (position-float64(low))*(sorted[min(low+1, len(sorted)-1)]-sorted[low])
+}
+
+// comparison divides the lowest median of ours by the peer's.
+type comparison struct {
+	key, target, unit string
+	ours              []string
+	peer              string
+}
+
+func comparisons() []comparison {
+	tunnels := []string{"throughput/tunnel-1-cluster", "throughput/tunnel-100-clusters"}
+	return []comparison{
+		{"throughputVsRiver", "at least 3", unitRate, tunnels, "throughput/river"},
+		{"throughputVsNatsSync", "at least 1.8", unitRate, tunnels, "throughput/nats-sync"},
+		{"bulkVsRiver", "at least 3", unitRate, []string{"bulk/tunnel"}, "bulk/river"},
+		{"deliveryP50VsRiver", "at most 0.75", unitP50, []string{"delivery/tunnel"}, "delivery/river"},
+		{"idleMemoryVsEcho", "at most 0.6", unitMemory, []string{"idle/tunnel"}, "idle/echo"},
+		{"applyTimeVsKubectl", "at most 1", unitSeconds, []string{"apply/tunnel"}, "apply/kubectl"},
+	}
+}
+
+func (r *results) ratio(c comparison) (float64, bool) {
+	var medians []float64
+	for _, name := range append([]string{c.peer}, c.ours...) {
+		found := r.find(name, c.unit)
+		if found == nil {
+			return 0, false
+		}
+		medians = append(medians, quantile(found.Samples, 0.5))
+	}
+	return slices.Min(medians[1:]) / medians[0], true
+}
+
+func (r *results) conclude(jsonPath string) error {
+	fmt.Println()
+	// The ratios stand at the top level, beside the samples.
+	document := map[string]any{"series": r.series}
+	for _, c := range comparisons() {
+		if ratio, measured := r.ratio(c); measured {
+			document[c.key] = ratio
+			fmt.Printf("%-22s %.2f (target: %s)\n", c.key, ratio, c.target)
+		}
+	}
+	if jsonPath == "" {
+		return nil
+	}
+	text, err := json.MarshalIndent(document, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(jsonPath, append(text, '\n'), 0o644)
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	unitRate    = "commands/s"
+	unitCPU     = "µs CPU/command"
+	unitP50     = "ms p50"
+	unitP99     = "ms p99"
+	unitMemory  = "MiB"
+	unitSeconds = "s"
+
+	clockTick = 10 * time.Millisecond
+)
+
+// ticks adds up some fields of the first line of a file in /proc. It is 0 on a system without one.
+func ticks(path string, indexes ...int) (total time.Duration) {
+	text, _ := os.ReadFile(path)
+	line, _, _ := strings.Cut(string(text), "\n")
+	fields := strings.Fields(line)
+	for _, i := range indexes {
+		if i < len(fields) {
+			count, _ := strconv.ParseInt(fields[i], 10, 64)
+			total += time.Duration(count) * clockTick
+		}
+	}
+	return total
+}
+
+// machineCPU counts every process, so that the database's work is included: user, nice, system and interrupts.
+func machineCPU() time.Duration { return ticks("/proc/stat", 1, 2, 3, 6, 7) }
+
+func processCPU(pid int) time.Duration { return ticks(fmt.Sprintf("/proc/%d/stat", pid), 13, 14) }
+
+// residentMiB is what the operating system charges a process for, garbage and code included.
+func residentMiB(pid int) (float64, error) {
+	var text string
+	if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)); err == nil {
+		_, text, _ = strings.Cut(string(status), "VmRSS:")
+	} else if output, err := exec.Command("ps", "-o", "rss=", "-p", strconv.Itoa(pid)).Output(); err == nil {
+		text = string(output)
+	}
+	var kibibytes float64
+	if _, err := fmt.Sscan(text, &kibibytes); err != nil {
+		return 0, fmt.Errorf("read the memory of process %d: %w", pid, err)
+	}
+	return kibibytes / 1024, nil
+}
