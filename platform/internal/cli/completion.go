@@ -13,7 +13,7 @@ import (
 )
 
 // completionTimeout keeps the Tab key from hanging on a platform that is away.
-const completionTimeout = 5 * time.Second
+const completionTimeout = 10 * time.Second
 
 func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc) {
 	_ = cmd.RegisterFlagCompletionFunc(name, complete) // fails only for a flag that does not exist

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/manifest"
 	"github.com/appbahn/tunnel/protocol"
@@ -14,6 +15,9 @@ import (
 
 // maxExplained bounds the objects for which a failed wait gives the reason.
 const maxExplained = 20
+
+// explainTimeout bounds the look-up of their warnings.
+const explainTimeout = 10 * time.Second
 
 // awaited is an applied object that is not ready yet.
 type awaited struct {
@@ -141,7 +145,7 @@ func (a *app) explainUnready(wait context.Context, unready []*awaited) error {
 		return nil
 	}
 	// The wait may be over, and the warnings are worth a moment more.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(wait), firstContactPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(wait), explainTimeout)
 	defer cancel()
 	var reasons []error
 	for _, object := range unready[:min(len(unready), maxExplained)] {
