@@ -98,12 +98,13 @@ func (c *Client) Start(ctx context.Context) error {
 	connection := connector{Client: c}
 	connection.run(ctx)
 
+	stoppingSince := time.Now()
 	c.drain(lasting, stopHandlers)
 	stop()
 	c.acks.stop()
 	c.background.Wait()
 	if connection.opened {
-		c.sayGoodbye(context.WithoutCancel(ctx))
+		c.sayGoodbye(context.WithoutCancel(ctx), stoppingSince)
 	}
 	c.api.link.Reset()
 	return nil

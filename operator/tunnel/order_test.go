@@ -116,6 +116,20 @@ func TestRepeatsAreDroppedUntilAStreamOpensAfterTheAck(t *testing.T) {
 	require.Equal(t, []string{"once", "behind", "last", "once", "restored"}, o.runs())
 }
 
+func TestStreamIsRenewedOnceTooMuchIsRemembered(t *testing.T) {
+	t.Parallel()
+	p := newPlatform(t)
+	o := newOperator(p).start()
+	first := p.accept()
+	first.settle()
+	o.FillFinishedIDs()
+	for i := range 2000 {
+		first.command(protocol.CommandPing, fmt.Sprint(i), "{}")
+	}
+	p.accept().settle()
+	require.False(t, o.RemembersTooMuch())
+}
+
 func TestWhatHadNotBegunEndsWithItsSession(t *testing.T) {
 	t.Parallel()
 	p := newPlatform(t)

@@ -208,7 +208,7 @@ func (s *stream) hello(changes ...func(*protocol.HelloAck)) *stream {
 	return s
 }
 
-func oneSecondKeepalive(hello *protocol.HelloAck) { hello.KeepaliveSeconds = 1 }
+func shortKeepalive(hello *protocol.HelloAck) { hello.KeepaliveSeconds = 2 }
 
 func (s *stream) write(text []byte) {
 	select {

@@ -59,7 +59,7 @@ func TestSilentStreamIsReplacedAndHeartbeatsFlowMeanwhile(t *testing.T) {
 	t.Parallel()
 	p := newPlatform(t)
 	o := newOperator(p).start()
-	s := p.accept(oneSecondKeepalive)
+	s := p.accept(shortKeepalive)
 	require.Equal(t, []string{protocol.FeatureUplink}, s.query.Features)
 	eventually(t, func() bool {
 		s.send(protocol.FrameKeepalive, struct{}{})
@@ -113,11 +113,11 @@ func TestDisconnectIsObeyed(t *testing.T) {
 		atLeast time.Duration
 	}{
 		{protocol.Disconnect{Reason: protocol.DisconnectShutdown, RetryAfterMs: 1500}, 1500 * time.Millisecond},
-		{protocol.Disconnect{Reason: protocol.DisconnectSuperseded}, 2 * time.Second},
+		{protocol.Disconnect{Reason: protocol.DisconnectSuperseded}, 4 * time.Second},
 	} {
 		p := newPlatform(t)
 		newOperator(p).start()
-		s := p.accept(oneSecondKeepalive)
+		s := p.accept(shortKeepalive)
 		told := time.Now()
 		s.send(protocol.FrameDisconnect, c.told)
 		p.request()

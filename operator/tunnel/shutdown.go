@@ -10,6 +10,9 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
+// maxGoodbyeWait keeps an unreachable platform from slowing every shutdown.
+const maxGoodbyeWait = 8 * time.Second
+
 // drain lets begun commands finish and flushes their acks and the events. It
 // leaves the last tenth of the grace period for the goodbye.
 func (c *Client) drain(ctx context.Context, stopHandlers func()) {
@@ -25,8 +28,8 @@ func (c *Client) drain(ctx context.Context, stopHandlers func()) {
 
 // sayGoodbye names no session, so that it also ends one whose hello-ack never
 // arrived. The token tells the platform which instance is leaving.
-func (c *Client) sayGoodbye(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, c.config.ShutdownGrace/10)
+func (c *Client) sayGoodbye(ctx context.Context, stoppingSince time.Time) {
+	ctx, cancel := context.WithTimeout(ctx, min(c.config.ShutdownGrace-time.Since(stoppingSince), maxGoodbyeWait))
 	defer cancel()
 	request := protocol.GoodbyeRequest{ClusterName: c.config.ClusterName, Reason: "shutdown"}
 	err := c.api.postJSON(ctx, protocol.PathGoodbye, request, new(json.RawMessage))
