@@ -3,14 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"time"
-
-	"github.com/labstack/echo/v4"
+	"os/exec"
+	"path/filepath"
 
 	"github.com/appbahn/tunnel/e2e/harness/process"
-	"github.com/appbahn/tunnel/protocol"
 )
+
+const plainEchoPackage = "github.com/appbahn/tunnel/e2e/bench/plainecho"
 
 func (l *lab) idleSection() section {
 	return section{name: "idle", about: fmt.Sprintf("resident memory with %d idle TLS streams", l.clusters), trials: []trial{
@@ -62,7 +61,11 @@ func (l *lab) idleEcho(ctx context.Context, undo *cleanup) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := l.startChild(undo, task{Echo: &echoServer{Address: address.String(), CertFile: l.tls.cert, KeyFile: l.tls.key}})
+	path := filepath.Join(l.dir, "plainecho")
+	if output, err := exec.CommandContext(ctx, "go", "build", "-o", path, plainEchoPackage).CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("build the echo server: %w\n%s", err, output)
+	}
+	server, err := l.start(undo, []string{}, path, "-listen", address.String(), "-cert", l.tls.cert, "-key", l.tls.key)
 	if err != nil {
 		return nil, err
 	}
@@ -78,30 +81,4 @@ func (l *lab) idleEcho(ctx context.Context, undo *cleanup) ([]figure, error) {
 		return nil, err
 	}
 	return l.memoryAtRest(ctx, server)
-}
-
-// echoServer is the SSE handler that one would write first: no token, no
-// database, and a loop in the handler.
-type echoServer struct{ Address, CertFile, KeyFile string }
-
-func (s *echoServer) run() error {
-	e := echo.New()
-	e.GET(protocol.BasePath+protocol.PathCommands, func(c echo.Context) error {
-		c.Response().Header().Set(echo.HeaderContentType, "text/event-stream")
-		c.Response().WriteHeader(http.StatusOK)
-		ticker := time.NewTicker(protocol.DefaultKeepalive)
-		defer ticker.Stop()
-		for {
-			if _, err := fmt.Fprint(c.Response(), "event: keepalive\ndata: {}\n\n"); err != nil {
-				return err
-			}
-			c.Response().Flush()
-			select {
-			case <-ticker.C:
-			case <-c.Request().Context().Done():
-				return nil
-			}
-		}
-	})
-	return e.StartTLS(s.Address, s.CertFile, s.KeyFile)
 }

@@ -133,8 +133,8 @@ func (l *lab) throughputSection() section {
 		l.throughput("tunnel-1-cluster", 1, l.tunnel(site{clusters: 1})),
 		l.throughput("river", 1, l.river(riverSingle)),
 		l.throughput("tunnel-100-clusters", 1, l.tunnel(site{clusters: 100})),
-		l.throughput("nats-sync", 1, l.nats(true)),
-		l.throughput("nats-default", 1, l.nats(false)),
+		l.throughput("nats-sync", 1, l.nats(natsTuning{syncAlways: true})),
+		l.throughput("nats-default", 1, l.nats(natsTuning{})),
 	}}
 }
 

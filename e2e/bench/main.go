@@ -38,8 +38,8 @@ func main() {
 }
 
 func run(ctx context.Context) (err error) {
-	if task := os.Getenv(childVariable); task != "" {
-		return runChild(ctx, task)
+	if encoded := os.Getenv(operatorsVariable); encoded != "" {
+		return runOperators(ctx, encoded)
 	}
 	size := scale{settle: 32 * time.Second, clusters: 10_000, history: 1_000_000, backlog: 100_000, mirrored: 50_000, applied: 1000}
 	flag.IntVar(&size.rounds, "rounds", 3, "rounds of each measurement")
@@ -84,15 +84,15 @@ func run(ctx context.Context) (err error) {
 }
 
 func (l *lab) sections() []section {
-	return []section{
+	return append([]section{
 		l.throughputSection(), l.bulkSection(), l.deliverySection(), l.variantsSection(), l.historySection(), l.neighboursSection(),
 		l.idleSection(), l.fleetSection(), l.growthSection(), l.operatorSection(), l.applySection(),
-	}
+	}, l.tuningSections()...)
 }
 
 func choose(sections []section, only string) ([]section, error) {
 	if only == "" {
-		return sections, nil
+		return slices.DeleteFunc(sections, func(s section) bool { return s.onRequest }), nil
 	}
 	wanted := strings.Split(only, ",")
 	var chosen []section

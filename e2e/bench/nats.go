@@ -11,11 +11,17 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
+type natsTuning struct {
+	// Without syncAlways it confirms a write that a power cut would lose.
+	syncAlways bool
+	// The default, limits, keeps what was acked, as the other systems do.
+	retention jetstream.RetentionPolicy
+}
+
 // nats runs JetStream with a file store in this process, reached over loopback.
-// Without syncAlways it confirms a write that a power cut would lose.
-func (l *lab) nats(syncAlways bool) opener {
+func (l *lab) nats(tuning natsTuning) opener {
 	return func(ctx context.Context, undo *cleanup) (*queue, error) {
-		url, err := l.startNATS(undo, syncAlways)
+		url, err := l.startNATS(undo, tuning.syncAlways)
 		if err != nil {
 			return nil, err
 		}
@@ -23,8 +29,8 @@ func (l *lab) nats(syncAlways bool) opener {
 		if err != nil {
 			return nil, err
 		}
-		// Limits retention keeps what was acked, as the others do, and is faster than a work queue.
-		if _, err := publisher.CreateStream(ctx, jetstream.StreamConfig{Name: "work", Storage: jetstream.FileStorage}); err != nil {
+		stream := jetstream.StreamConfig{Name: "work", Storage: jetstream.FileStorage, Retention: tuning.retention}
+		if _, err := publisher.CreateStream(ctx, stream); err != nil {
 			return nil, err
 		}
 		consumer, err := consume(ctx, undo, url)

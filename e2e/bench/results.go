@@ -21,6 +21,8 @@ type section struct {
 	trials      []trial
 	// once is for a section that takes minutes a round and compares with no peer.
 	once bool
+	// onRequest keeps a section out of a run that does not name it.
+	onRequest bool
 }
 
 type trial struct {

@@ -17,8 +17,8 @@ import (
 	"github.com/appbahn/tunnel/protocol/token"
 )
 
-// childVariable makes this program play one part for its parent.
-const childVariable = "APPBAHN_BENCH_CHILD"
+// operatorsVariable makes this program play the operators for its parent.
+const operatorsVariable = "APPBAHN_BENCH_OPERATORS"
 
 const (
 	commandWork  protocol.CommandType = "bench.example/work"
@@ -27,11 +27,6 @@ const (
 
 type timing struct {
 	Latency time.Duration `json:"latency"`
-}
-
-type task struct {
-	Operators *operators
-	Echo      *echoServer
 }
 
 // operators is a process of real tunnel clients.
@@ -47,34 +42,27 @@ type operators struct {
 
 func clusterName(i int) string { return fmt.Sprintf("cluster-%05d", i) }
 
-func (l *lab) startChild(undo *cleanup, t task) (*process.Process, error) {
+func (l *lab) startOperators(undo *cleanup, o operators) (*process.Process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := json.Marshal(t)
-	if err != nil {
-		return nil, err
-	}
-	return l.start(undo, []string{childVariable + "=" + string(encoded)}, self)
-}
-
-func (l *lab) startOperators(undo *cleanup, o operators) (_ *process.Process, err error) {
 	if o.PrivateKey, err = token.EncodePrivateKey(l.key); err != nil {
 		return nil, err
 	}
-	return l.startChild(undo, task{Operators: &o})
+	encoded, err := json.Marshal(o)
+	if err != nil {
+		return nil, err
+	}
+	return l.start(undo, []string{operatorsVariable + "=" + string(encoded)}, self)
 }
 
-func runChild(ctx context.Context, encoded string) error {
-	var t task
-	if err := json.Unmarshal([]byte(encoded), &t); err != nil {
+func runOperators(ctx context.Context, encoded string) error {
+	var o operators
+	if err := json.Unmarshal([]byte(encoded), &o); err != nil {
 		return err
 	}
-	if t.Echo != nil {
-		return t.Echo.run()
-	}
-	return t.Operators.run(ctx)
+	return o.run(ctx)
 }
 
 func (o *operators) run(ctx context.Context) error {
