@@ -34,20 +34,34 @@ func (a *app) commandsCancelCommand() *cobra.Command {
 			return a.cancelCommands(ctx, ids, !all)
 		}),
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "every unfinished command of the chosen clusters")
+	cmd.Flags().BoolVar(&all, "all", false, "every unfinished command of the chosen clusters, even of pending and revoked ones")
 	t.addFlags(cmd)
 	return cmd
+}
+
+// clustersToClear includes pending and revoked clusters, whose commands would run once they are approved.
+func (a *app) clustersToClear(ctx context.Context, t target) ([]admin.Cluster, error) {
+	if !t.many() {
+		return a.clusters(ctx, t)
+	}
+	if err := a.checkTarget(t); err != nil {
+		return nil, err
+	}
+	return a.listClusters(ctx, admin.ClusterFilter{Selector: t.selector})
 }
 
 // unfinishedCommands lists the newest first, so that no command runs after an
 // earlier one that it builds on was cancelled.
 func (a *app) unfinishedCommands(ctx context.Context, t target) ([]string, error) {
-	clusters, err := a.clusters(ctx, t)
+	clusters, err := a.clustersToClear(ctx, t)
 	if err != nil {
 		return nil, err
 	}
 	var ids []string
 	for _, cluster := range clusters {
+		if cluster.QueueDepth == 0 {
+			continue
+		}
 		commands, err := admin.All(func(page admin.Page) (*admin.List[admin.Command], error) {
 			return a.client.ListCommands(ctx, cluster.Name, admin.CommandFilter{Unfinished: true, NewestFirst: true}, page)
 		})

@@ -33,6 +33,14 @@ func TestCommandsAreListedAndCancelled(t *testing.T) {
 	s.run("commands cancel no-such-id").exits(6)
 }
 
+func TestCancellingEverythingReachesARevokedCluster(t *testing.T) {
+	s := newSite(t)
+	s.online("edge")
+	id := s.queue("edge", "a")
+	s.run("clusters revoke edge").ok()
+	require.Contains(t, s.run("commands cancel --all --all-clusters").ok(), id)
+}
+
 func TestACancelledCommandThatWasSentMayStillRun(t *testing.T) {
 	s := newSite(t)
 	edge := s.online("edge")
