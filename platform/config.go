@@ -144,7 +144,7 @@ const minKeepalive = 100 * time.Millisecond
 
 func fill[T ~int | ~int64](name string, value *T, fallback T) error {
 	if *value = cmp.Or(*value, fallback); *value < 0 {
-		return fmt.Errorf("Config.%s is negative", name)
+		return fmt.Errorf("platform.Config.%s is negative", name)
 	}
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// ErrRetry, wrapped in an event handler's error, makes the operator send the
-// batch again. The cluster's later events wait until it is taken.
+// ErrRetry makes the operator send the batch again, when an event handler's
+// error wraps it. The cluster's later events wait until it is taken.
 var ErrRetry = errors.New("try again later")
 
 // HandleEvent passes events of a type of your own, such as

@@ -1,10 +1,7 @@
 package platform_test
 
 import (
-	"crypto/rand"
 	"database/sql"
-	"net/url"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/appbahn/tunnel/platform"
+	"github.com/appbahn/tunnel/platform/internal/testdb"
 )
 
 func onSQLite(t testing.TB) setting {
@@ -22,22 +20,8 @@ func onSQLite(t testing.TB) setting {
 
 // onPostgres gives the test a schema of its own.
 func onPostgres(t testing.TB) setting {
-	server := os.Getenv("TEST_DATABASE_URL")
-	require.NotEmpty(t, server, "set TEST_DATABASE_URL to a PostgreSQL server, or run make test")
-	schema := "test_" + strings.ToLower(rand.Text())
-	execute := func(statement string) {
-		db := must(sql.Open("pgx", server))(t)
-		defer func() { _ = db.Close() }()
-		must(db.Exec(statement))(t)
-	}
-	execute("CREATE SCHEMA " + schema)
-	t.Cleanup(func() { execute("DROP SCHEMA " + schema + " CASCADE") })
-
-	target := must(url.Parse(server))(t)
-	query := target.Query()
-	query.Set("search_path", schema)
-	target.RawQuery = query.Encode()
-	return func(c *platform.Config) { c.DatabaseURL = target.String() }
+	url := testdb.Schema(t)
+	return func(c *platform.Config) { c.DatabaseURL = url }
 }
 
 func (s *site) openDatabase() *sql.DB {

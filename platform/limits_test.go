@@ -179,3 +179,17 @@ func TestTheReplyToABatchOfFaultsStaysSmall(t *testing.T) {
 		}
 	})
 }
+
+func TestTheLimitOnABatchsEntries(t *testing.T) {
+	t.Parallel()
+	o, _ := start(t, onSQLite(t)).connected("prod")
+	over := "[" + strings.Repeat("0,", protocol.MaxBatchEntries) + "0]"
+	o.post(protocol.PathAcks, `{"acks":`+over+`}`, offSpec).refused(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge, "100000")
+	o.post(protocol.PathEvents, `{"clusterName":"prod","events":`+over+`}`, offSpec).refused(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge, "100000")
+
+	events := `{"type":"resource-deleted-batch","items":` + over + `},` +
+		`{"type":"resource-sync-batch","items":[{"resource":{"apiVersion":"v1","kind":"List","metadata":{"name":"a"},"items":` + over + `}}]}`
+	reply := okAs[protocol.EventsResponse](o.post(protocol.PathEvents, `{"clusterName":"prod","events":[`+events+`]}`, offSpec))
+	require.Equal(t, 1, reply.AcceptedCount, "a list inside an object is its own affair")
+	require.Contains(t, reply.Rejected[0].Reason, "100000")
+}

@@ -135,6 +135,20 @@ func TestOnlyAnAdminLiftsARevocation(t *testing.T) {
 	})
 }
 
+func TestARevokedLocalKeyApprovesNoOtherName(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, p *replica) {
+		local, thief := p.operator("local"), p.operator("prod")
+		thief.key = local.key
+		p.setLocalKey(local.publicKey())
+		require.Equal(t, protocol.StatusApproved, local.register())
+		must(p.admin.RevokeCluster(p.ctx, "local"))(t)
+		require.Equal(t, protocol.StatusPending, thief.register())
+
+		require.NoError(t, p.admin.DeleteCluster(p.ctx, "local"))
+		require.Equal(t, protocol.StatusApproved, thief.register(), "deleting the old name frees its key")
+	})
+}
+
 func TestOneKeyInAnyEncodingIsOneKey(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, p *replica) {
 		o := p.approved("prod")

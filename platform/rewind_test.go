@@ -3,8 +3,6 @@ package platform_test
 import (
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -15,14 +13,31 @@ func TestAStreamEndsWhenItsQueueCountsBackwards(t *testing.T) {
 		o, s := p.connected("prod")
 		s.expectPings(p.pings("prod", 3)...)
 
-		db := p.database()
-		for _, statement := range []string{"DELETE FROM tunnel_command", "UPDATE tunnel_queue SET last_sequence = 0"} {
-			_, err := db.ExecContext(t.Context(), statement)
-			require.NoError(t, err)
-		}
+		p.loseCommands()
 		next := p.ping("prod")
 
 		s.expectEnd()
 		o.connect(protocol.StreamQuery{}).expectPings(next)
 	})
+}
+
+func TestAPollDoesNotContinueASessionWhoseQueueCountedBackwards(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, p *replica) {
+		o := p.approved("prod")
+		p.ping("prod")
+		sessionID := o.poll("", 0).hello.SessionID
+		waiting := o.poll(sessionID, 1)
+
+		p.loseCommands()
+		next := p.ping("prod")
+
+		waiting.expectEnd()
+		o.poll(sessionID, 1).expectPings(next)
+	})
+}
+
+func (p *replica) loseCommands() {
+	for _, statement := range []string{"DELETE FROM tunnel_command", "UPDATE tunnel_queue SET last_sequence = 0"} {
+		must(p.database().ExecContext(p.ctx, statement))(p.t)
+	}
 }

@@ -23,3 +23,7 @@ const (
 
 // MaxPollWait is the longest that a response in poll mode stays open.
 const MaxPollWait = 10 * time.Second
+
+// MaxBatchEntries bounds the acks or events of one request, and the items of
+// one event. It is about as many valid ones as fit in a body of the default limit.
+const MaxBatchEntries = 100_000

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -18,18 +20,24 @@ import (
 // bootstrapName is the actor of the token that the platform was started with.
 const bootstrapName = "admin"
 
-const consoleSessionLifetime = 12 * time.Hour
+const (
+	consoleSessionLifetime = 12 * time.Hour
+	// concurrentLookups is the share of the database pool that a flood of wrong tokens can hold.
+	concurrentLookups = 2
+	lookupTimeout     = 20 * time.Second
+)
 
 // Service checks and issues tokens.
 type Service struct {
 	store *store.Store
 	// bootstrapHash is empty if the platform has no such token.
 	bootstrapHash string
+	lookups       *semaphore.Weighted
 }
 
 // New returns the service. An empty bootstrap token matches nothing.
 func New(s *store.Store, bootstrapToken string) *Service {
-	service := &Service{store: s}
+	service := &Service{store: s, lookups: semaphore.NewWeighted(concurrentLookups)}
 	if bootstrapToken != "" {
 		service.bootstrapHash = store.HashSecret(bootstrapToken)
 	}
@@ -57,7 +65,7 @@ func (s *Service) holder(ctx context.Context, hash string) (admin.Principal, err
 	if subtle.ConstantTimeCompare([]byte(hash), []byte(s.bootstrapHash)) == 1 {
 		return admin.Principal{Name: bootstrapName, Role: admin.RoleAdmin}, nil
 	}
-	token, err := s.store.AdminTokenByHash(ctx, hash)
+	token, err := lookUp(ctx, s, hash, s.store.AdminTokenByHash)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return admin.Principal{}, unauthenticated("the admin token is not known")
@@ -69,6 +77,17 @@ func (s *Service) holder(ctx context.Context, hash string) (admin.Principal, err
 		return admin.Principal{}, unauthenticated("the admin token has expired")
 	}
 	return admin.Principal{Name: token.Name, Role: token.Role}, nil
+}
+
+// lookUp runs a query for a caller who has proved nothing yet.
+func lookUp[T any](ctx context.Context, s *Service, hash string, query func(context.Context, string) (T, error)) (found T, err error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	if err := s.lookups.Acquire(ctx, 1); err != nil {
+		return found, err
+	}
+	defer s.lookups.Release(1)
+	return query(ctx, hash)
 }
 
 // SignIn trades an admin token for a console session, so that a browser never keeps the token.
@@ -86,7 +105,7 @@ func (s *Service) SignIn(ctx context.Context, adminToken string) (secret string,
 
 // Principal returns who holds a console session, for as long as their token is good.
 func (s *Service) Principal(ctx context.Context, secret string) (admin.Principal, error) {
-	session, err := s.store.ConsoleSession(ctx, store.HashSecret(secret))
+	session, err := lookUp(ctx, s, store.HashSecret(secret), s.store.ConsoleSession)
 	if errors.Is(err, store.ErrNotFound) {
 		return admin.Principal{}, unauthenticated("the session has ended; sign in again")
 	}
@@ -98,27 +117,10 @@ func (s *Service) Principal(ctx context.Context, secret string) (admin.Principal
 
 // SignOut ends a console session.
 func (s *Service) SignOut(ctx context.Context, secret string) error {
-	return s.store.DeleteConsoleSession(ctx, store.HashSecret(secret))
-}
-
-// Audit returns a page of the audit trail.
-func (s *Service) Audit(ctx context.Context, filter admin.AuditFilter, page admin.Page) (*admin.List[admin.AuditEntry], error) {
-	rows, err := s.store.ListAudit(ctx, filter, page)
-	return store.View(rows, func(row store.AuditEntry) admin.AuditEntry {
-		return admin.AuditEntry{
-			ID: row.ID, Time: row.CreatedAt.UTC(), Actor: row.Actor, Action: row.Action,
-			ClusterName: row.ClusterName, Target: row.Target, Detail: row.Detail,
-		}
-	}), err
-}
-
-func (s *Service) audited(ctx context.Context, entry store.AuditEntry, change func(tx *store.Store) error) error {
-	return s.store.Tx(ctx, func(tx *store.Store) error {
-		if err := change(tx); err != nil {
-			return err
-		}
-		return tx.Audit(ctx, entry)
+	_, err := lookUp(ctx, s, store.HashSecret(secret), func(ctx context.Context, hash string) (struct{}, error) {
+		return struct{}{}, s.store.DeleteConsoleSession(ctx, hash)
 	})
+	return err
 }
 
 // TTL reads a ttlSeconds field.

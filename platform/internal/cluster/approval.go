@@ -17,7 +17,11 @@ func (s *Service) change(ctx context.Context, name string, act func(tx *store.St
 		if err != nil {
 			return err
 		}
-		return act(tx, cluster)
+		if err := act(tx, cluster); err != nil {
+			return err
+		}
+		// With the commit, so that a replica that is stopping cannot lose a revocation's wake-up.
+		return s.Bus.ChangedOnCommit(ctx, tx, name)
 	})
 	if err != nil {
 		return nil, Named(name, err)
@@ -137,7 +141,10 @@ func (s *Service) Delete(ctx context.Context, actor, name string) error {
 		if err := tx.DeleteCluster(ctx, name); err != nil {
 			return err
 		}
-		return tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "cluster.delete", ClusterName: name})
+		if err := tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "cluster.delete", ClusterName: name}); err != nil {
+			return err
+		}
+		return s.Bus.ChangedOnCommit(ctx, tx, name)
 	})
 	if err == nil {
 		s.Bus.Changed(name)

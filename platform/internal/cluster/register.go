@@ -186,7 +186,7 @@ func (r *registration) grounds(ctx context.Context, tx *store.Store, cluster *st
 		if err := tx.Serialize(ctx, "local-key"); err != nil {
 			return "", "", err
 		}
-		if taken, err := tx.ApprovedElsewhere(ctx, cluster.Name, r.key.fingerprint); !taken || err != nil {
+		if taken, err := tx.KeyBelongsElsewhere(ctx, cluster.Name, r.key.fingerprint); !taken || err != nil {
 			return admin.ApprovedByLocalKey, "system:local-key", err
 		}
 	}

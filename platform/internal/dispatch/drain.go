@@ -1,21 +1,14 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
-	"github.com/appbahn/tunnel/platform/internal/snapshot"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
-)
-
-const (
-	pageCommands = 1024
-	pageBytes    = 1 << 20
-	// pollWait leaves a poll's end time to arrive within the promised wait.
-	pollWait = protocol.MaxPollWait - time.Second
 )
 
 // errFinished ends a drain loop that has nothing to complain of.
@@ -60,10 +53,7 @@ func (s *Session) turn(next round) error {
 		return err
 	}
 	if next.ended {
-		if next.disconnect != nil {
-			_ = sendJSON(s, protocol.FrameDisconnect, next.disconnect) // The peer may be gone already.
-		}
-		return errFinished
+		return s.finish(next.inbox)
 	}
 	s.inFlight = max(0, s.inFlight-int64(next.acks))
 	s.snapshotsDue = s.snapshotsDue || slices.ContainsFunc(next.revisions, func(r store.Revisions) bool { return r != s.sentRevisions })
@@ -73,13 +63,32 @@ func (s *Session) turn(next round) error {
 			return err
 		}
 		// The stream outlives a database outage; the hub's next poll tries again.
-		s.hub.Log.Debug("Could not read the queue", "cluster", s.cluster, "error", err)
+		s.hub.readWarnings.Do(func() { s.hub.Log.Warn("Could not read a queue; trying again", "cluster", s.cluster, "error", err) })
 	}
 	if s.poll && (s.carried || time.Since(s.openedAt) >= pollWait) {
 		s.beat()
 		return errFinished
 	}
 	return s.keepAlive()
+}
+
+// finish returns why the loop ends.
+func (s *Session) finish(news inbox) error {
+	if news.disconnect != nil {
+		_ = sendJSON(s, protocol.FrameDisconnect, news.disconnect) // The peer may be gone already.
+	}
+	if news.voidReason == "" {
+		return errFinished
+	}
+	s.hub.Log.Warn("Ending a session", "cluster", s.cluster, "session", s.id, "cause", news.voidReason)
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	if err := s.hub.queries.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.hub.queries.Release(1)
+	_, err := s.hub.Store.EndSession(ctx, store.SessionEnd{ClusterName: s.cluster, SessionID: s.id, Reason: news.voidReason})
+	return cmp.Or(err, errFinished)
 }
 
 func (s *Session) greet() error {
@@ -139,98 +148,10 @@ func (s *Session) sendOffered(offered []*store.Command) error {
 	return s.sendCommands(offered[:run], s.cursor+run)
 }
 
-func (s *Session) sendPage(ctx context.Context, through int64) error {
-	// The size is known only after the read, so the most is set aside first.
-	held := s.hub.maxPageBytes
-	if err := s.hub.pageMemory.Acquire(ctx, held); err != nil {
-		return err
-	}
-	defer func() { s.hub.pageMemory.Release(held) }()
-	commands, through, err := s.hub.Store.ReadBacklog(ctx, store.Backlog{
-		ClusterName: s.cluster, After: s.cursor, Through: through,
-		MaxCommands: int(min(pageCommands, window-s.inFlight)), MaxBytes: pageBytes,
-	})
-	if err != nil {
-		return err
-	}
-	spare := max(0, held-store.PayloadBytes(commands))
-	s.hub.pageMemory.Release(spare)
-	held -= spare
-	return s.sendCommands(commands, through)
-}
-
 func (s *Session) recount(ctx context.Context) error {
 	unfinished, err := s.hub.Store.CountUnfinished(ctx, s.cluster, s.cursor)
 	if err == nil {
 		s.inFlight = unfinished
 	}
 	return err
-}
-
-func (s *Session) pushSnapshots() error {
-	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
-	defer cancel()
-	config, policy, err := s.changedSnapshots(ctx)
-	if err != nil {
-		return err
-	}
-	s.snapshotsDue, s.carried = false, s.carried || config != nil || policy != nil
-	if config != nil {
-		err = sendJSON(s, protocol.FrameAdminConfig, config)
-	}
-	if policy != nil && err == nil {
-		err = sendJSON(s, protocol.FrameQuotaRBAC, policy)
-	}
-	return err
-}
-
-// changedSnapshots returns the snapshots that the operator lacks, and counts them as sent.
-func (s *Session) changedSnapshots(ctx context.Context) (*protocol.Snapshot[protocol.AdminConfig], *protocol.Snapshot[protocol.QuotaRBAC], error) {
-	config, err := snapshot.Load[protocol.AdminConfig](ctx, s.hub.Store, s.cluster)
-	if err != nil {
-		return nil, nil, err
-	}
-	policy, err := snapshot.Load[protocol.QuotaRBAC](ctx, s.hub.Store, s.cluster)
-	if err != nil {
-		return nil, nil, err
-	}
-	sent := s.sentRevisions
-	s.sentRevisions = store.Revisions{AdminConfig: config.Revision, QuotaRBAC: policy.Revision}
-	if config.Revision == sent.AdminConfig {
-		config = nil
-	}
-	if policy.Revision == sent.QuotaRBAC {
-		policy = nil
-	}
-	return config, policy, nil
-}
-
-// keepAlive sends a keepalive and a heartbeat when they are due, and sets the timer for the next.
-func (s *Session) keepAlive() error {
-	keepalive := s.hub.Keepalive
-	if time.Since(s.lastWrite) >= keepalive {
-		if err := sendJSON(s, protocol.FrameKeepalive, struct{}{}); err != nil {
-			return err
-		}
-	}
-	// Early enough to be written within K of the last.
-	beatInterval := keepalive * 3 / 4
-	if time.Since(s.lastBeat) >= beatInterval {
-		s.beat()
-	}
-	pause := min(keepalive-time.Since(s.lastWrite), beatInterval-time.Since(s.lastBeat))
-	if s.poll {
-		pause = min(pause, pollWait-time.Since(s.openedAt))
-	}
-	if s.timer == nil {
-		s.timer = time.AfterFunc(pause, func() { s.tell(func(*inbox) {}) })
-	} else {
-		s.timer.Reset(pause)
-	}
-	return nil
-}
-
-func (s *Session) beat() {
-	s.lastBeat = time.Now()
-	s.hub.signs.add(s.cluster, store.Signs{LiveSession: s.id})
 }

@@ -24,11 +24,21 @@ type scratch struct{ data, frames []byte }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
+// write goes in pieces, so that a large frame on a slow link counts as neither
+// a stall nor a missing heartbeat.
 func (s *Session) write(frames []byte) error {
-	if err := s.sink.Write(frames); err != nil {
-		return &writeError{cause: err}
+	for len(frames) > 0 {
+		// The last piece takes the odd bytes, so that a write just over the size stays one.
+		size := len(frames)
+		if size >= 2*writeBytes {
+			size = writeBytes
+		}
+		if err := s.sink.Write(frames[:size]); err != nil {
+			return &writeError{cause: err}
+		}
+		frames, s.lastWrite = frames[size:], time.Now()
+		s.beatIfDue()
 	}
-	s.lastWrite = time.Now()
 	return nil
 }
 

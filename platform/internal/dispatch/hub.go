@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/keyed"
@@ -26,6 +27,8 @@ const (
 	offerBudget = 64 << 20
 	// concurrentPages is how many of the largest pages may be in memory at once.
 	concurrentPages = 48
+	// concurrentQueries is the share of the database pool that streams can hold, so that a rollout does not delay its own acks.
+	concurrentQueries = 6
 	// queryTimeout frees the loops from a database that has stopped answering.
 	queryTimeout = 10 * time.Second
 )
@@ -51,6 +54,8 @@ type Hub struct {
 	offerMemory  *semaphore.Weighted
 	pageMemory   *semaphore.Weighted
 	maxPageBytes int64
+	queries      *semaphore.Weighted
+	readWarnings rate.Sometimes
 
 	mu       sync.RWMutex
 	sessions map[string]*Session
@@ -64,6 +69,7 @@ func New(options Options) *Hub {
 		Options: options, signs: &recorder{store: options.Store, signs: map[string]store.Signs{}},
 		changed: batch.NewSet(), sessions: map[string]*Session{},
 		offerMemory: semaphore.NewWeighted(offerBudget), maxPageBytes: pageBytes + options.MaxPayloadBytes,
+		queries: semaphore.NewWeighted(concurrentQueries), readWarnings: rate.Sometimes{Interval: time.Minute},
 	}
 	h.pageMemory = semaphore.NewWeighted(concurrentPages * h.maxPageBytes)
 	options.Bus.Subscribe(h.wake)

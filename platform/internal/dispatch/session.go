@@ -19,8 +19,8 @@ const (
 
 // Sink is the response that a session writes to.
 type Sink interface {
-	// Write sends whole frames at once, and fails if the peer stops reading.
-	Write(frames []byte) error
+	// Write sends the bytes at once, and fails if the peer stops reading.
+	Write(piece []byte) error
 	// Hurry gives the present write and later ones only a moment more. Unlike
 	// the other methods, it may be called at any time.
 	Hurry()
@@ -64,6 +64,8 @@ type inbox struct {
 	// polled holds when the table was looked at, so acks may have landed elsewhere.
 	polled     bool
 	disconnect *protocol.Disconnect
+	// voidReason, with the end, also ends the session in the database, so that no poll continues it.
+	voidReason string
 }
 
 func (s *Session) mode() string {
@@ -108,6 +110,13 @@ func (s *Session) end(disconnect *protocol.Disconnect) {
 	s.tell(func(news *inbox) { s.endLocked(news, disconnect) })
 }
 
+func (s *Session) void(reason string) {
+	s.tell(func(news *inbox) {
+		news.voidReason = reason
+		s.endLocked(news, nil)
+	})
+}
+
 func (s *Session) endLocked(news *inbox, disconnect *protocol.Disconnect) {
 	s.ended, news.disconnect = true, disconnect
 	if s.sink != nil {
@@ -140,6 +149,7 @@ func (s *Session) offer(submission *store.Submission) bool {
 func (s *Session) learn(news *inbox, lastSequence int64, revisions store.Revisions, asOf time.Time) {
 	if lastSequence < s.known && s.knownAt.Before(asOf) {
 		// Only a restored database counts backwards. A new session starts from its beginning.
+		news.voidReason = "the database went back to an earlier state"
 		s.endLocked(news, nil)
 		return
 	}

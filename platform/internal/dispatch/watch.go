@@ -78,11 +78,11 @@ func (w *watcher) refresh(parent context.Context, sessions []*Session) {
 	}
 	w.failing = false
 	for _, session := range sessions {
-		w.judge(ctx, session, heads[session.cluster], asOf)
+		w.judge(session, heads[session.cluster], asOf)
 	}
 }
 
-func (w *watcher) judge(ctx context.Context, session *Session, head store.Head, asOf time.Time) {
+func (w *watcher) judge(session *Session, head store.Head, asOf time.Time) {
 	switch {
 	case head.Status != protocol.StatusApproved, head.DisconnectReason == store.ReasonKeyReplaced:
 		session.end(&protocol.Disconnect{Reason: protocol.DisconnectRevoked, RetryAfterMs: w.Keepalive.Milliseconds()})
@@ -91,11 +91,7 @@ func (w *watcher) judge(ctx context.Context, session *Session, head store.Head, 
 	case head.SessionID != session.id:
 		session.end(w.superseded())
 	case session.uplink && w.silent(head, asOf):
-		w.Log.Warn("Ending a session whose operator no longer calls", "cluster", session.cluster, "session", session.id)
-		end := store.SessionEnd{ClusterName: session.cluster, SessionID: session.id, Reason: reasonNoUplink}
-		if _, err := w.Store.EndSession(ctx, end); err == nil {
-			session.end(nil)
-		}
+		session.void(reasonNoUplink)
 	default:
 		session.observe(head, asOf)
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"strings"
 	"unicode/utf8"
@@ -19,13 +20,29 @@ func Text(text []byte, maxDepth int) error {
 	if !utf8.Valid(text) {
 		return protocol.Invalid("the JSON is not UTF-8")
 	}
-	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxDepth && depth(text) > maxDepth {
+	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxDepth && measure(text).depth > maxDepth {
 		return protocol.Invalid("the JSON nests deeper than the limit of %d (PLATFORM_MAX_JSON_DEPTH)", maxDepth)
 	}
 	return nil
 }
 
-func depth(text []byte) (deepest int) {
+// Lists returns the 413 problem for an object whose own lists are too long. An
+// entry of two bytes costs a hundred times that once it is decoded.
+func Lists(text []byte) error {
+	if bytes.Count(text, []byte(",")) < protocol.MaxBatchEntries || measure(text).listCommas < protocol.MaxBatchEntries {
+		return nil
+	}
+	return protocol.NewProblem(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge,
+		"a list is over the limit of %d entries", protocol.MaxBatchEntries)
+}
+
+type shape struct {
+	depth int
+	// listCommas counts the commas one level inside the outermost value.
+	listCommas int
+}
+
+func measure(text []byte) (found shape) {
 	level, inString := 0, false
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
@@ -36,12 +53,14 @@ func depth(text []byte) (deepest int) {
 		case inString:
 		case c == '{' || c == '[':
 			level++
-			deepest = max(deepest, level)
+			found.depth = max(found.depth, level)
 		case c == '}' || c == ']':
 			level--
+		case c == ',' && level == 2:
+			found.listCommas++
 		}
 	}
-	return deepest
+	return found
 }
 
 // Explain rewords a decoding error without Go's type names.

@@ -40,11 +40,14 @@ func (v *Values[V]) Acquire(name string, create func() V) (value V, release func
 	}
 }
 
-// InUse reports whether anyone holds the name's value.
-func (v *Values[V]) InUse(name string) bool {
+// Peek returns the name's value if anyone holds it.
+func (v *Values[V]) Peek(name string) (value V, held bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.entries[name] != nil
+	if e := v.entries[name]; e != nil {
+		return e.value, true
+	}
+	return value, false
 }
 
 // Locks is a mutex for each name. The zero value is ready.

@@ -28,11 +28,11 @@ func (s *Service) decode(raw json.RawMessage) event {
 	return as(raw, func(envelope protocol.CustomEvent) event {
 		switch envelope.Type {
 		case protocol.EventResourceSync:
-			return as(raw, resourceSync)
+			return asList(raw, resourceSync)
 		case protocol.EventResourceDeleted:
-			return as(raw, resourceDeleted)
+			return asList(raw, resourceDeleted)
 		case protocol.EventFullSyncChunk:
-			return as(raw, fullSyncChunk)
+			return asList(raw, fullSyncChunk)
 		case protocol.EventStatus:
 			return as(raw, statusEvent)
 		case protocol.EventAdmissionApproved:
@@ -58,6 +58,13 @@ func as[T any](raw json.RawMessage, build func(T) event) event {
 		return event{fault: jsoncheck.Explain(err)}
 	}
 	return build(decoded)
+}
+
+func asList[T any](raw json.RawMessage, build func(T) event) event {
+	if err := jsoncheck.Lists(raw); err != nil {
+		return event{fault: err}
+	}
+	return as(raw, build)
 }
 
 // goodResources returns the rows of the well-formed items, and the first fault among the others.

@@ -146,8 +146,8 @@ func (s *Service) settleTheRest(ctx context.Context, signer *store.Identity, ans
 		case command.Type == protocol.CommandRotateKey:
 			err = s.ackRotation(ctx, signer, answer)
 		default:
-			// Its enqueue committed after the group's statement began.
-			err = protocol.NewProblem(http.StatusServiceUnavailable, protocol.CodeUnavailable, "the ack came before its command was stored; send it again")
+			// It was locked, or its enqueue committed after the group's statement began.
+			err = protocol.NewProblem(http.StatusServiceUnavailable, protocol.CodeUnavailable, "another transaction holds the command; send the ack again")
 		}
 		if err != nil {
 			return nil, err

@@ -19,15 +19,13 @@ func (s *Service) Enqueue(ctx context.Context, clusterName string, requests ...R
 	if err != nil || len(requests) == 0 {
 		return nil, err
 	}
-	if !s.lanes.InUse(clusterName) {
+	if lane, open := s.lanes.Peek(clusterName); !open || !lane.blocked.Load() {
 		if _, err := s.enqueues.Do(ctx, submission); err != nil {
 			return nil, err
 		}
 	}
 	if !submission.Decided {
-		lane, release := s.lanes.Acquire(clusterName, func() *enqueueGroup { return s.newEnqueueGroup(s.Store.Enqueue) })
-		defer release()
-		if _, err := lane.Do(ctx, submission); err != nil {
+		if err := s.enqueueInLane(ctx, submission); err != nil {
 			return nil, err
 		}
 	}

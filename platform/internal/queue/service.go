@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/dispatch"
 	"github.com/appbahn/tunnel/platform/internal/keyed"
@@ -37,16 +39,16 @@ type enqueueGroup = batch.Group[*store.Submission, struct{}]
 // Service is the command queue of all clusters.
 type Service struct {
 	Options
-	enqueues *enqueueGroup
-	// lanes hold the submissions that must wait for their cluster's lock, apart from everyone else's.
-	lanes   keyed.Values[*enqueueGroup]
-	acks    *batch.Group[[]*store.Ack, struct{}]
-	waiters *waiters
+	enqueues  *enqueueGroup
+	lanes     keyed.Values[*lane]
+	laneSlots *semaphore.Weighted
+	acks      *batch.Group[[]*store.Ack, struct{}]
+	waiters   *waiters
 }
 
 // New returns the service, whose waits need Run.
 func New(options Options) *Service {
-	s := &Service{Options: options, waiters: newWaiters(options.Store)}
+	s := &Service{Options: options, waiters: newWaiters(options.Store), laneSlots: semaphore.NewWeighted(concurrentLanes)}
 	s.enqueues = s.newEnqueueGroup(options.Store.TryEnqueue)
 	s.acks = &batch.Group[[]*store.Ack, struct{}]{Flush: s.flushAcks, Size: ackBytes, MaxBytes: maxGroupBytes}
 	options.Bus.Subscribe(s.waiters.wake)

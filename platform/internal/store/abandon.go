@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -23,7 +24,7 @@ func (s *Store) CancelRollout(ctx context.Context, id string, onlineSince time.T
 	return s.abandon(ctx, admin.StateCancelled, onlineSince, gorm.Expr("rollout_id = ?", id))
 }
 
-// Expire ends the commands whose time is up, and returns a cluster name for each.
+// Expire ends the commands whose time is up, and returns their clusters' names.
 func (s *Store) Expire(ctx context.Context, onlineSince time.Time) ([]string, error) {
 	overdue := "SELECT id FROM tunnel_command WHERE state = 'Queued' AND expires_at <= ? LIMIT 20000"
 	if s.postgres {
@@ -41,5 +42,6 @@ func (s *Store) abandon(ctx context.Context, state admin.CommandState, onlineSin
 			AND (cluster.delivered_sequence >= tunnel_command.sequence OR `+onlineSQL+`
 				OR (cluster.last_uplink_at > ? AND cluster.last_uplink_at >= tunnel_command.created_at)))
 		WHERE state = 'Queued' AND ? RETURNING cluster_name`, state, Now(), onlineSince, onlineSince, which).Scan(&clusters).Error
-	return clusters, err
+	slices.Sort(clusters)
+	return slices.Compact(clusters), err
 }

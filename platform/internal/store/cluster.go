@@ -111,11 +111,12 @@ func (s *Store) DeleteCluster(ctx context.Context, name string) error {
 	return s.write(ctx).Where("cluster_name = ?", name).Delete(&OfferedKey{}).Error
 }
 
-// ApprovedElsewhere reports whether a cluster of another name is approved with the key.
-func (s *Store) ApprovedElsewhere(ctx context.Context, name, fingerprint string) (bool, error) {
+// KeyBelongsElsewhere reports whether the key is the approved, revoked or
+// retired one of a cluster of another name.
+func (s *Store) KeyBelongsElsewhere(ctx context.Context, name, fingerprint string) (bool, error) {
 	var count int64
 	err := s.read(ctx).Model(&Cluster{}).
-		Where("fingerprint = ? AND status = ? AND name <> ?", fingerprint, protocol.StatusApproved, name).Count(&count).Error
+		Where("? IN (fingerprint, retired_fingerprint) AND name <> ?", fingerprint, name).Count(&count).Error
 	return count > 0, err
 }
 

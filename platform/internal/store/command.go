@@ -109,45 +109,6 @@ func (s *Store) Outcomes(ctx context.Context, ids []string) (map[string]*Command
 	})
 }
 
-// Backlog selects the next commands for a stream.
-type Backlog struct {
-	ClusterName string
-	// After and Through bound the sequence numbers.
-	After, Through int64
-	MaxCommands    int
-	// MaxBytes may be passed by the last command.
-	MaxBytes int
-}
-
-const backlogSQL = `
-SELECT id, sequence, type, created_at, expires_at, payload FROM (
-	SELECT page.*, sum(length(payload)) OVER (ORDER BY sequence) - length(payload) AS bytes_before FROM (
-		SELECT m.id, m.sequence, m.type, m.created_at, m.expires_at, ` + payloadSQL + ` AS payload
-		FROM tunnel_command m
-		WHERE m.cluster_name = $1 AND m.state = 'Queued' AND m.sequence > $2 AND m.sequence <= $3
-		ORDER BY m.sequence LIMIT $4) page) sized
-WHERE bytes_before < $5 ORDER BY sequence`
-
-// ReadBacklog returns unfinished commands in order, and the sequence number up
-// to which it left none out.
-func (s *Store) ReadBacklog(ctx context.Context, backlog Backlog) (commands []*Command, through int64, err error) {
-	rows, err := s.query(ctx, backlogSQL, backlog.ClusterName, backlog.After, backlog.Through, backlog.MaxCommands, backlog.MaxBytes)
-	if err != nil {
-		return nil, 0, err
-	}
-	bytes := 0
-	err = eachRow(rows, func() error {
-		c := &Command{ClusterName: backlog.ClusterName}
-		err := rows.Scan(&c.ID, &c.Sequence, &c.Type, &c.CreatedAt, &c.ExpiresAt, &c.Payload)
-		commands, bytes = append(commands, c), bytes+len(c.Payload)
-		return err
-	})
-	if len(commands) == backlog.MaxCommands || bytes >= backlog.MaxBytes {
-		return commands, commands[len(commands)-1].Sequence, err
-	}
-	return commands, backlog.Through, err
-}
-
 // CountUnfinished counts a cluster's unfinished commands up to a sequence number.
 func (s *Store) CountUnfinished(ctx context.Context, name string, through int64) (count int64, err error) {
 	err = s.read(ctx).Model(&Command{}).

@@ -29,6 +29,8 @@ func TestABacklogComesInPagesBoundedByCountAndBytes(t *testing.T) {
 			"by count":        {store.Backlog{Through: 6, MaxCommands: 2, MaxBytes: 9999}, []int64{1, 3}, 3},
 			"by bytes":        {store.Backlog{After: 1, Through: 6, MaxCommands: 9, MaxBytes: 301}, []int64{3, 4}, 4},
 			"one over bytes":  {store.Backlog{Through: 6, MaxCommands: 9, MaxBytes: 1}, []int64{1}, 1},
+			"small ones":      {store.Backlog{Through: 6, MaxCommands: 9, MaxBytes: 300, SmallOnly: true}, []int64{1}, 1},
+			"no small one":    {store.Backlog{After: 1, Through: 6, MaxCommands: 9, MaxBytes: 299, SmallOnly: true}, []int64{}, 2},
 			"only what is up": {store.Backlog{Through: 2, MaxCommands: 9, MaxBytes: 9999}, []int64{1}, 2},
 		} {
 			c.backlog.ClusterName = "a"
@@ -36,7 +38,9 @@ func TestABacklogComesInPagesBoundedByCountAndBytes(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, c.numbers, sequences(page), name)
 			require.Equal(t, c.through, through, name)
-			require.Equal(t, commands[0].Payload, page[0].Payload)
+			for _, command := range page {
+				require.Equal(t, commands[0].Payload, command.Payload)
+			}
 		}
 	})
 }
@@ -79,7 +83,9 @@ func TestAbandonedCommandsSayWhetherTheyMayStillRun(t *testing.T) {
 		sent, unsent := enqueue(t, s, newCommand("a", "{}")), enqueue(t, s, newCommand("a", "{}"))
 		overdue, patient := newCommand("a", "{}"), newCommand("a", "{}")
 		overdue.ExpiresAt, patient.ExpiresAt = new(store.Now().Add(-time.Second)), new(store.Now().Add(time.Hour))
-		require.NoError(t, submit(t, s, roomy, overdue, patient).Err)
+		alsoOverdue := newCommand("a", "{}")
+		alsoOverdue.ExpiresAt = overdue.ExpiresAt
+		require.NoError(t, submit(t, s, roomy, overdue, alsoOverdue, patient).Err)
 		require.NoError(t, s.RecordSigns(ctx, map[string]store.Signs{"a": {Delivered: sent.Sequence}}))
 
 		require.Equal(t, []string{"a"}, must(s.Cancel(ctx, sent.ID, since))(t))
@@ -119,4 +125,24 @@ func TestARolloutIsStoredForAllOrNone(t *testing.T) {
 		_, err = s.Command(ctx, last.ID)
 		require.ErrorIs(t, err, store.ErrNotFound)
 	})
+}
+
+func TestALockedCommandHoldsUpNoOtherAck(t *testing.T) {
+	t.Parallel()
+	d := newPostgres(t)
+	s := d.open(t)
+	approve(t, s, "a", "b")
+	var acks []*store.Ack
+	for _, cluster := range []string{"b", "a", "b"} {
+		command := enqueue(t, s, newCommand(cluster, "{}"))
+		acks = append(acks, &store.Ack{ID: command.ID, ClusterName: cluster, State: admin.StateSucceeded, Response: []byte("{}")})
+	}
+	tx := must(d.raw.BeginTx(t.Context(), nil))(t)
+	require.NoError(t, s.Join(t.Context(), tx).DeleteCluster(t.Context(), "a"))
+
+	require.NoError(t, s.StoreAcks(t.Context(), acks))
+	require.Equal(t, []bool{true, false, true}, []bool{acks[0].Stored, acks[1].Stored, acks[2].Stored})
+	require.NoError(t, tx.Rollback())
+	require.Empty(t, backlog(t, s, "b"))
+	require.Len(t, backlog(t, s, "a"), 1)
 }

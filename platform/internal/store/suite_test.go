@@ -1,17 +1,16 @@
 package store_test
 
 import (
-	"crypto/rand"
 	"database/sql"
 	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/testdb"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -36,21 +35,8 @@ func newSQLite(t *testing.T) database {
 }
 
 func newPostgres(t *testing.T) database {
-	server := os.Getenv("TEST_DATABASE_URL")
-	require.NotEmpty(t, server, "TEST_DATABASE_URL must name a PostgreSQL server; `make test` starts one")
-	address, err := url.Parse(server)
-	require.NoError(t, err)
-	schema, query := "store_"+strings.ToLower(rand.Text()), address.Query()
-	query.Set("search_path", schema)
-	address.RawQuery = query.Encode()
-	raw := connect(t, "pgx", address.String())
-	_, err = raw.Exec("CREATE SCHEMA " + schema)
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		_, err := raw.Exec("DROP SCHEMA " + schema + " CASCADE")
-		require.NoError(t, err)
-	})
-	return database{"postgres", store.Options{URL: address.String(), MaxConnections: 4}, raw}
+	address := testdb.Schema(t)
+	return database{"postgres", store.Options{URL: address, MaxConnections: 4}, connect(t, "pgx", address)}
 }
 
 func connect(t *testing.T, driver, source string) *sql.DB {

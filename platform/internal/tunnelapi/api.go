@@ -73,6 +73,12 @@ func (a *API) ack(c echo.Context, caller *cluster.Caller) error {
 	})
 }
 
+func (a *API) batchBody() web.Body {
+	body := a.Body
+	body.Batch = true
+	return body
+}
+
 // lenientAck has no status if any field has the wrong type, so that it is rejected alone.
 type lenientAck struct{ ack protocol.Ack }
 
@@ -86,7 +92,7 @@ func (l *lenientAck) UnmarshalJSON(text []byte) error {
 func (a *API) ackBatch(c echo.Context, caller *cluster.Caller) error {
 	request, err := web.Decode[struct {
 		Acks []lenientAck `json:"acks"`
-	}](c, a.Body)
+	}](c, a.batchBody())
 	if err != nil {
 		return err
 	}
@@ -100,7 +106,7 @@ func (a *API) ackBatch(c echo.Context, caller *cluster.Caller) error {
 }
 
 func (a *API) events(c echo.Context, caller *cluster.Caller) error {
-	request, err := web.Decode[protocol.EventsRequest](c, a.Body)
+	request, err := web.Decode[protocol.EventsRequest](c, a.batchBody())
 	if err != nil {
 		return err
 	}

@@ -11,13 +11,8 @@ import (
 	"github.com/labstack/echo/v4"
 )
 
-const (
-	// pieceBytes is how much must be read within each write timeout, so that a
-	// large frame on a slow link is no stall.
-	pieceBytes = 64 << 10
-	// lastWordsTimeout is what an ending stream gets for its last frame.
-	lastWordsTimeout = time.Second
-)
+// lastWordsTimeout is what an ending stream gets for its last frame.
+const lastWordsTimeout = time.Second
 
 // writeDeadline gives each write its time, until the stream is hurried.
 type writeDeadline struct {
@@ -45,22 +40,6 @@ func (d *writeDeadline) Hurry() {
 	_ = d.set(time.Now().Add(lastWordsTimeout))
 }
 
-func (d *writeDeadline) inPieces(frames []byte, write func(piece []byte) error) error {
-	for len(frames) > 0 {
-		// The last piece takes the odd bytes, so that a write just over the size stays one.
-		size := len(frames)
-		if size >= 2*pieceBytes {
-			size = pieceBytes
-		}
-		d.renew()
-		if err := write(frames[:size]); err != nil {
-			return err
-		}
-		frames = frames[size:]
-	}
-	return nil
-}
-
 // responseSink writes through net/http, while the handler waits.
 type responseSink struct {
 	writeDeadline
@@ -78,13 +57,12 @@ func newResponseSink(c echo.Context, timeout time.Duration) *responseSink {
 	}
 }
 
-func (s *responseSink) Write(frames []byte) error {
-	return s.inPieces(frames, func(piece []byte) error {
-		if _, err := s.response.Write(piece); err != nil {
-			return err
-		}
-		return s.controller.Flush()
-	})
+func (s *responseSink) Write(piece []byte) error {
+	s.renew()
+	if _, err := s.response.Write(piece); err != nil {
+		return err
+	}
+	return s.controller.Flush()
 }
 
 // Close leaves net/http time to end the response once the handler returns.
@@ -117,24 +95,23 @@ func newConnSink(conn net.Conn, header http.Header, chunked bool, timeout time.D
 	return &connSink{writeDeadline: writeDeadline{set: conn.SetWriteDeadline, timeout: timeout}, conn: conn, head: head.Bytes(), chunked: chunked}
 }
 
-func (s *connSink) Write(frames []byte) error {
+func (s *connSink) Write(piece []byte) error {
 	buffer, _ := chunkBuffers.Get().(*bytes.Buffer)
 	defer chunkBuffers.Put(buffer)
-	return s.inPieces(frames, func(piece []byte) error {
-		buffer.Reset()
-		buffer.Write(s.head)
-		s.head = nil
-		if s.chunked {
-			buffer.WriteString(strconv.FormatInt(int64(len(piece)), 16) + "\r\n")
-		}
-		buffer.Write(piece)
-		if s.chunked {
-			buffer.WriteString("\r\n")
-		}
-		_, err := s.conn.Write(buffer.Bytes())
-		s.broken = err != nil
-		return err
-	})
+	buffer.Reset()
+	buffer.Write(s.head)
+	s.head = nil
+	if s.chunked {
+		buffer.WriteString(strconv.FormatInt(int64(len(piece)), 16) + "\r\n")
+	}
+	buffer.Write(piece)
+	if s.chunked {
+		buffer.WriteString("\r\n")
+	}
+	s.renew()
+	_, err := s.conn.Write(buffer.Bytes())
+	s.broken = err != nil
+	return err
 }
 
 // Close ignores errors, which only say that the peer went first.

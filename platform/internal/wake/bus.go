@@ -22,8 +22,7 @@ const (
 	publishSpacing = 5 * time.Millisecond
 	probeInterval  = 5 * time.Second
 	probeTimeout   = 3 * time.Second
-	// outsider signs the notices of an embedding program's transactions, which
-	// this replica must hear too.
+	// outsider signs the notices of transactions, which this replica must hear too.
 	outsider = "tx"
 )
 

@@ -30,11 +30,16 @@ type Body struct {
 	// Setting names MaxBytes in a refusal.
 	Setting  string
 	MaxDepth int
+	// Batch also bounds the entries of the lists that the body holds directly.
+	Batch bool
 }
 
 // Decode reads the body into a T, ignoring unknown fields.
 func Decode[T any](c echo.Context, limits Body) (value T, err error) {
 	text, err := limits.readJSON(c)
+	if err == nil && limits.Batch {
+		err = jsoncheck.Lists(text)
+	}
 	if err != nil {
 		return value, err
 	}

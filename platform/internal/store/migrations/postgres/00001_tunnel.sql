@@ -35,7 +35,6 @@ CREATE TABLE cluster (
     quota_rbac_in_force   bigint NOT NULL DEFAULT 0,
     created_at            timestamptz NOT NULL
 ) WITH (fillfactor = 70);
-CREATE INDEX tunnel_cluster_fingerprint ON cluster (fingerprint);
 
 CREATE TABLE tunnel_queue (
     cluster_name          text COLLATE "C" PRIMARY KEY,
@@ -92,6 +91,7 @@ CREATE INDEX tunnel_command_history ON tunnel_command (cluster_name, sequence);
 CREATE INDEX tunnel_command_unfinished ON tunnel_command (cluster_name, sequence) WHERE state = 'Queued';
 CREATE INDEX tunnel_command_expiry ON tunnel_command (expires_at) WHERE state = 'Queued' AND expires_at IS NOT NULL;
 CREATE INDEX tunnel_command_rollout ON tunnel_command (rollout_id, cluster_name) WHERE rollout_id IS NOT NULL;
+CREATE INDEX tunnel_command_rollout_unfinished ON tunnel_command (rollout_id) WHERE state = 'Queued' AND rollout_id IS NOT NULL;
 CREATE UNIQUE INDEX tunnel_command_idempotency ON tunnel_command (idempotency_key, cluster_name) WHERE idempotency_key IS NOT NULL;
 
 CREATE TABLE tunnel_rollout (

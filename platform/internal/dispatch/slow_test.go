@@ -1,0 +1,138 @@
+package dispatch
+
+import (
+	"bytes"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/platform/internal/metrics"
+	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/wake"
+	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+)
+
+const (
+	cluster  = "prod"
+	patience = time.Minute
+	tick     = 5 * time.Millisecond
+)
+
+// newHub runs a hub whose one cluster has a command of each size queued.
+func newHub(t *testing.T, sizes ...int) (*Hub, []*store.Command) {
+	ctx := t.Context()
+	s, err := store.Open(ctx, store.Options{DataDir: t.TempDir(), MaxConnections: 4})
+	require.NoError(t, err)
+	require.NoError(t, s.CreateCluster(ctx, cluster))
+	require.NoError(t, s.SaveCluster(ctx, &store.Cluster{Name: cluster, Status: protocol.StatusApproved, Labels: map[string]string{}}))
+	queued := &store.Submission{ClusterName: cluster}
+	for _, size := range sizes {
+		queued.Commands = append(queued.Commands, &store.Command{
+			ID: store.NewID(), ClusterName: cluster, Type: protocol.CommandPing, State: admin.StateQueued,
+			Payload: []byte(`{"text":"` + strings.Repeat("x", size) + `"}`),
+		})
+	}
+	require.NoError(t, s.Enqueue(ctx, []*store.Submission{queued}, int64(len(sizes))))
+
+	log, gauges := slog.New(slog.DiscardHandler), metrics.New()
+	hub := New(Options{
+		Store: s, Bus: wake.New(s, log, gauges.WakeupsWorking), Log: log, Metrics: gauges,
+		Keepalive: 100 * time.Millisecond, MaxPayloadBytes: protocol.DefaultMaxBodyBytes,
+	})
+	var running sync.WaitGroup
+	running.Go(func() { hub.Run(ctx) })
+	t.Cleanup(func() {
+		running.Wait()
+		require.NoError(t, s.Close())
+	})
+	return hub, queued.Commands
+}
+
+// peer takes one write each time that the test asks for one.
+type peer struct {
+	t        *testing.T
+	writes   chan []byte
+	received []byte
+}
+
+func connect(t *testing.T, hub *Hub) *peer {
+	session, err := hub.Open(t.Context(), &store.Identity{Name: cluster}, protocol.StreamQuery{ClusterName: cluster})
+	require.NoError(t, err)
+	p := &peer{t: t, writes: make(chan []byte)}
+	session.Attach(p)
+	return p
+}
+
+func (p *peer) Write(piece []byte) error {
+	select {
+	case p.writes <- bytes.Clone(piece):
+		return nil
+	case <-p.t.Context().Done():
+		return p.t.Context().Err()
+	}
+}
+
+func (p *peer) Hurry() {}
+func (p *peer) Close() {}
+
+func (p *peer) readUntil(command *store.Command) {
+	for deadline := time.After(patience); !p.has(command); {
+		select {
+		case piece := <-p.writes:
+			p.received = append(p.received, piece...)
+		case <-deadline:
+			require.FailNow(p.t, "the command did not arrive")
+		}
+	}
+}
+
+func (p *peer) has(command *store.Command) bool {
+	return bytes.Contains(p.received, []byte(command.ID))
+}
+
+func TestSmallCommandsFlowWhileSlowStreamsHoldThePageBudget(t *testing.T) {
+	t.Parallel()
+	hub, commands := newHub(t, 10, 10, 2*smallPageBytes, 10)
+	budget := concurrentPages * hub.maxPageBytes
+	require.True(t, hub.pageMemory.TryAcquire(budget))
+	p := connect(t, hub)
+	p.readUntil(commands[1])
+	require.False(t, p.has(commands[2]) || p.has(commands[3]), "nothing passes the large one")
+
+	hub.pageMemory.Release(budget)
+	p.readUntil(commands[2])
+	p.readUntil(commands[3])
+}
+
+func TestTheHeartbeatGoesOnWithinOneLargeFrame(t *testing.T) {
+	t.Parallel()
+	const pieces = 60
+	hub, commands := newHub(t, pieces*writeBytes)
+	heartbeat := func() time.Time {
+		seen, err := hub.Store.Cluster(t.Context(), cluster)
+		if err != nil || store.TimeOf(seen.LastHeartbeatAt).Equal(store.TimeOf(seen.ConnectedAt)) {
+			return time.Time{}
+		}
+		return store.TimeOf(seen.LastHeartbeatAt)
+	}
+	p := connect(t, hub)
+	p.readUntil(commands[0])
+	var first time.Time
+	require.Eventually(t, func() bool {
+		first = heartbeat()
+		return !first.IsZero()
+	}, patience, tick)
+
+	left := pieces - 2 // The frame never ends.
+	require.Eventually(t, func() bool {
+		if left--; left > 0 {
+			<-p.writes
+		}
+		return heartbeat().After(first)
+	}, patience, hub.Keepalive/2)
+}
