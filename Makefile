@@ -49,7 +49,7 @@ endif
 
 include $(wildcard */*.mk)
 
-.PHONY: help build $(PROGRAMS) demo test chaos generate tools clean
+.PHONY: help build $(PROGRAMS) demo test chaos fuzz generate tools clean
 .PHONY: lint lint-go lint-vet lint-modules lint-generated
 
 help: ## List the targets
@@ -72,6 +72,15 @@ test: build ## Run every module's tests with the race detector (TEST_PACKAGES, T
 
 chaos: build ## Check the delivery guarantees under faults (CHAOS_COMMANDS, CHAOS_FAULTS, CHAOS_SEED)
 	APPBAHN_BIN_DIR="$(CURDIR)/bin" go test -tags chaos -run '^TestChaos$$' -count=1 -timeout 2h -v ./e2e/chaos
+
+FUZZ_TIME ?= 30s
+
+fuzz: ## Run each fuzz target for FUZZ_TIME
+	@grep -rE --include='*_test.go' '^func Fuzz' $(MODULES) | sed -E 's|/[^/]*:func (Fuzz[A-Za-z]*).*| \1|' | \
+	while read -r package target; do \
+		echo "$$package $$target"; \
+		go test ./$$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 2s || exit 1; \
+	done
 
 generate: $(GENERATORS) ## Write the generated files again
 

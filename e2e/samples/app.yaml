@@ -1,8 +1,3 @@
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: shop
----
 apiVersion: tunnel.appbahn.eu/v1
 kind: App
 metadata:

@@ -30,3 +30,24 @@ func TestCAIsReplacedUnderARunningOperator(t *testing.T) {
 	require.NoError(t, os.WriteFile(config.CAFile, []byte(third.CA), 0o600))
 	platform.Ping(agentCluster)
 }
+
+func TestThePlatformTakesUpANewCertificateWithoutARestart(t *testing.T) {
+	t.Parallel()
+	first, second := harness.NewCertificate(t, "First CA"), harness.NewCertificate(t, "Second CA")
+	files := first.PlatformEnv(t)
+	platform := harness.StartPlatform(t, files)
+	issuer := func(c require.TestingT) string {
+		reply, err := platform.HTTP.Get(platform.URL + "/healthz")
+		require.NoError(c, err)
+		require.NoError(c, reply.Body.Close())
+		return reply.TLS.PeerCertificates[0].Issuer.CommonName
+	}
+
+	require.NoError(t, os.WriteFile(files["PLATFORM_TLS_CERT_FILE"], []byte(second.Cert), 0o600))
+	harness.Eventually(t, func(c *assert.CollectT) {
+		assert.Equal(c, "First CA", issuer(c), "half a pair is not served")
+		assert.Contains(c, platform.Log(), "Keeping the earlier TLS certificate")
+	})
+	require.NoError(t, os.WriteFile(files["PLATFORM_TLS_KEY_FILE"], []byte(second.Key), 0o600))
+	harness.Eventually(t, func(c *assert.CollectT) { assert.Equal(c, "Second CA", issuer(c)) })
+}

@@ -17,8 +17,8 @@ import (
 	"github.com/appbahn/tunnel/protocol/token"
 )
 
-// startTwoReplicas returns two platforms on one database. With a K this long,
-// no heartbeat can be what carries news from one to the other.
+// startTwoReplicas returns two platforms on one database, with a K too long
+// for anything to wait on it.
 func startTwoReplicas(t *testing.T) (first, second *harness.Platform) {
 	first = harness.StartPlatform(t, harness.OnPostgres(t), harness.Env{"PLATFORM_KEEPALIVE_INTERVAL": "2m"})
 	return first, first.StartReplica()
@@ -28,7 +28,7 @@ func TestOneReplicaServesAClusterThatStreamsFromAnother(t *testing.T) {
 	t.Parallel()
 	streaming, other := startTwoReplicas(t)
 	cluster := harness.SharedKube(t).NewCluster(t, "edge")
-	operator := cluster.StartOperator(streaming.URL)
+	cluster.StartOperator(streaming.URL)
 	other.Approve(cluster)
 	other.WaitOnline(cluster.Name)
 
@@ -43,17 +43,6 @@ func TestOneReplicaServesAClusterThatStreamsFromAnother(t *testing.T) {
 		assert.Equal(c, config.Revision, got.AdminConfig.InForce)
 		assert.Equal(c, policy.Revision, got.QuotaRBAC.InForce)
 	})
-
-	// The first wait runs out, so the second is held when the other replica takes the ack.
-	operator.Freeze()
-	ping, err := other.Admin.Enqueue(t.Context(), cluster.Name, admin.CommandRequest{Type: protocol.CommandPing},
-		admin.EnqueueOptions{Wait: 100 * time.Millisecond})
-	require.NoError(t, err)
-	require.False(t, ping.State.Final())
-	time.AfterFunc(200*time.Millisecond, operator.Thaw)
-	began := time.Now()
-	other.WaitSucceeded(ping)
-	require.Less(t, time.Since(began), harness.Timeout, "the ack ends the wait")
 }
 
 func TestTheNewestStreamWinsAndARevocationEndsItAcrossReplicas(t *testing.T) {

@@ -29,7 +29,7 @@ func (s *stage) showApproval(ctx context.Context) error {
 
 func (s *stage) showApply(ctx context.Context) error {
 	heading("A manifest goes down the tunnel, and its result and status come back")
-	if err := s.show(ctx, "appbahnctl apply --cluster local -f e2e/samples/app.yaml"); err != nil {
+	if err := s.show(ctx, "appbahnctl apply --cluster local -f e2e/samples/namespace.yaml -f e2e/samples/app.yaml"); err != nil {
 		return err
 	}
 	if err := await(ctx, s.operator, s.statusIsMirrored); err != nil {
