@@ -9,9 +9,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"github.com/appbahn/tunnel/e2e/harness/checkout"
 	"github.com/appbahn/tunnel/e2e/harness/controlplane"
 	"github.com/appbahn/tunnel/e2e/harness/process"
@@ -83,7 +80,6 @@ func (l *lab) startKubeSite(ctx context.Context, undo *cleanup) (*kubeSite, erro
 	if err != nil {
 		return nil, err
 	}
-	log.SetLogger(logr.Discard())
 	plane, err := controlplane.Start(assets, filepath.Join(root, checkout.AppCRD))
 	if err != nil {
 		return nil, err

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +17,6 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/appbahn/tunnel/e2e/harness/checkout"
 	"github.com/appbahn/tunnel/e2e/harness/controlplane"
@@ -68,7 +66,6 @@ func StartKube(t testing.TB) *Kube {
 }
 
 func startKube() (*Kube, error) {
-	log.SetLogger(logr.Discard())
 	root, err := checkout.Root()
 	if err != nil {
 		return nil, err

@@ -2,9 +2,9 @@ package scenarios
 
 import (
 	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -21,12 +21,10 @@ func TestTwentyMegabytesSyncThroughAOneMebibyteLimit(t *testing.T) {
 
 	// Random text, or compression would hide its size from the proxy.
 	create := func(name string, size int) {
-		var text strings.Builder
-		for text.Len() < size {
-			text.WriteString(rand.Text())
-		}
+		random := make([]byte, size*3/4)
+		_, _ = rand.Read(random)
 		widget := e.object(e.widget(name, ""))
-		widget.Object["spec"] = map[string]any{"text": text.String()}
+		widget.Object["spec"] = map[string]any{"text": base64.StdEncoding.EncodeToString(random)}
 		require.NoError(t, e.Kube.Client.Create(t.Context(), widget))
 	}
 	names := []string{"huge"}

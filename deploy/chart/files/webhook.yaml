@@ -27,7 +27,7 @@ webhooks:
       # by meaning, since a controller that only drops its finalizer may write
       # cpu: 2 back as "2", or leave out an empty field.
       - name: changes-spec-or-labels
-        expression: >-
+        expression: |-
           request.operation != 'UPDATE' ||
           [[object, oldObject].map(app, [
             dyn(app.metadata.?labels.orValue({})),

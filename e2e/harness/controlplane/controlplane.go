@@ -15,8 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/appbahn/tunnel/e2e/harness/process"
 )
@@ -36,8 +38,12 @@ type ControlPlane struct {
 	issuing sync.Mutex
 }
 
+// controller-runtime complains without a logger, and setting one is not safe to do twice at once.
+var silenceLibraries = sync.OnceFunc(func() { ctrllog.SetLogger(logr.Discard()) })
+
 // Start runs the programs in the assets folder, and installs the CRDs in crdPaths.
 func Start(assets string, crdPaths ...string) (_ *ControlPlane, err error) {
+	silenceLibraries()
 	dir, err := os.MkdirTemp("", "appbahn-kube-")
 	if err != nil {
 		return nil, err

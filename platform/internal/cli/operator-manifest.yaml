@@ -25,8 +25,8 @@ webhooks:
   failurePolicy: Fail
   matchConditions:
   - expression: |-
-      request.operation != 'UPDATE' || [[object, oldObject].map(app, [
-
+      request.operation != 'UPDATE' ||
+      [[object, oldObject].map(app, [
         dyn(app.metadata.?labels.orValue({})),
         dyn(app.spec.?image),
         dyn(app.spec.?replicas),
