@@ -58,7 +58,9 @@ func ElectLeader(config *rest.Config, options *manager.Options) (*Lease, error) 
 
 // Check asks the API server whether this process still leads. To fence a write
 // of your own: read the object, call Check, and write on condition of the
-// resourceVersion that you read. On a nil Lease it returns nil.
+// resourceVersion that you read. Once the lead is lost, the error wraps
+// tunnel.ErrAbandon, so a handler that returns it leaves its command to the next
+// leader. A standby gets an error too. On a nil Lease it returns nil.
 func (l *Lease) Check(ctx context.Context) error {
 	if l == nil {
 		return nil

@@ -17,18 +17,24 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/appbahn/tunnel/operator/internal/fresh"
+	"github.com/appbahn/tunnel/operator/tunnel"
 )
 
 const checkTimeout = 10 * time.Second
 
 // ErrLost is final: this process must not write again.
-var ErrLost = errors.New("another operator has taken over the Lease")
+var ErrLost = fmt.Errorf("another operator has taken over the Lease: %w", tunnel.ErrAbandon)
+
+var errStandby = errors.New("this operator does not hold the Lease yet")
 
 // Lease is a lock for leader election whose holder can check that it still holds.
 type Lease struct {
 	resourcelock.LeaseLock
-	holder   *fresh.Reader[string]
-	elected  atomic.Bool
+	holder *fresh.Reader[string]
+	// led turns true once this process has taken the Lease.
+	led atomic.Bool
+	// foreign is whether the elector's last read showed another holder.
+	foreign  atomic.Bool
 	loseOnce sync.Once
 	lost     chan struct{}
 }
@@ -55,17 +61,20 @@ func (l *Lease) Check(ctx context.Context) error {
 		return ErrLost
 	default:
 	}
+	led := l.led.Load()
 	holder, err := l.holder.Read(ctx)
 	switch {
 	case apierrors.IsNotFound(err):
 		return errors.New("the operator's Lease is missing") // The next renewal creates it.
 	case err != nil:
 		return fmt.Errorf("read the operator's Lease: %w", err)
-	case holder != l.Identity():
-		l.lose()
-		return ErrLost
+	case holder == l.Identity():
+		return nil
+	case !led:
+		return errStandby
 	}
-	return nil
+	l.lose()
+	return ErrLost
 }
 
 func (l *Lease) readHolder(ctx context.Context) (string, error) {
@@ -79,19 +88,41 @@ func (l *Lease) readHolder(ctx context.Context) (string, error) {
 // Get serves the elector, which on seeing another holder would go on leading
 // until its renew deadline, and keep taking the stream from the new leader.
 func (l *Lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	elected := l.elected.Load()
+	led := l.led.Load()
 	record, raw, err := l.LeaseLock.Get(ctx)
-	if elected && err == nil && record.HolderIdentity != l.Identity() {
+	foreign := err == nil && record.HolderIdentity != l.Identity()
+	l.foreign.Store(foreign)
+	if led && foreign {
 		l.lose()
 	}
 	return record, raw, err
+}
+
+// Update serves the elector, which as it stops would release the Lease even
+// after a successor has taken it.
+func (l *Lease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if record.HolderIdentity == "" && l.foreign.Load() {
+		return nil
+	}
+	return l.noteWrite(record, l.LeaseLock.Update(ctx, record))
+}
+
+// Create serves the elector.
+func (l *Lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.noteWrite(record, l.LeaseLock.Create(ctx, record))
+}
+
+func (l *Lease) noteWrite(record resourcelock.LeaderElectionRecord, err error) error {
+	if err == nil && record.HolderIdentity == l.Identity() {
+		l.led.Store(true)
+	}
+	return err
 }
 
 func (l *Lease) lose() { l.loseOnce.Do(func() { close(l.lost) }) }
 
 // Start runs once elected. It stops the Manager as soon as the Lease is known to be lost.
 func (l *Lease) Start(ctx context.Context) error {
-	l.elected.Store(true)
 	select {
 	case <-l.lost:
 		return ErrLost

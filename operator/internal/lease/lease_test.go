@@ -12,6 +12,7 @@ import (
 
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
 	"github.com/appbahn/tunnel/operator/internal/lease"
+	"github.com/appbahn/tunnel/operator/tunnel"
 )
 
 var cluster clustertest.Cluster
@@ -33,6 +34,7 @@ func TestALossIsFinalButAMissingLeaseIsNot(t *testing.T) {
 	require.ErrorIs(t, lock.Check(t.Context()), lease.ErrLost)
 	require.NoError(t, lock.Update(t.Context(), heldBy("us")))
 	require.ErrorIs(t, lock.Check(t.Context()), lease.ErrLost)
+	require.ErrorIs(t, lock.Check(t.Context()), tunnel.ErrAbandon, "a handler that returns it sends no ack")
 	require.ErrorIs(t, lock.Start(t.Context()), lease.ErrLost)
 }
 
@@ -41,6 +43,7 @@ func TestALeaderStopsWhenItsElectorSeesAnotherHolder(t *testing.T) {
 	require.NoError(t, lock.Create(t.Context(), heldBy("them")))
 	_, _, err := lock.Get(t.Context())
 	require.NoError(t, err)
+	require.ErrorContains(t, lock.Check(t.Context()), "does not hold")
 	require.NoError(t, lock.Update(t.Context(), heldBy("us")))
 	require.NoError(t, lock.Check(t.Context()), "having waited as a standby is no loss")
 
@@ -52,4 +55,19 @@ func TestALeaderStopsWhenItsElectorSeesAnotherHolder(t *testing.T) {
 		return err == nil && len(stopped) == 1
 	}, clustertest.Patience, 10*time.Millisecond)
 	require.ErrorIs(t, <-stopped, lease.ErrLost)
+}
+
+func TestOnlyTheHolderReleases(t *testing.T) {
+	client := coordinationv1.NewForConfigOrDie(cluster.Config)
+	for holder, left := range map[string]string{"us": "", "them": "them"} {
+		lock := lease.New(client, metav1.NamespaceDefault, "release-"+holder, "us")
+		require.NoError(t, lock.Create(t.Context(), heldBy(holder)))
+		_, _, err := lock.Get(t.Context())
+		require.NoError(t, err)
+		require.NoError(t, lock.Update(t.Context(), heldBy("")))
+
+		record, _, err := lock.Get(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, left, record.HolderIdentity)
+	}
 }
