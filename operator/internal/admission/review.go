@@ -37,7 +37,8 @@ func (r *reviewer) Handle(ctx context.Context, request runtimeadmission.Request)
 		r.config.Logger.Warn("cannot decide on a write of an App", "namespace", request.Namespace, "name", request.Name, "error", err)
 		return runtimeadmission.Errored(http.StatusServiceUnavailable, fmt.Errorf("cannot check the policy now; try again: %w", err))
 	}
-	if !write.dryRun {
+	// The platform may not see the other namespaces, nor who works in them.
+	if !write.dryRun && r.config.Allowed(write.app.Namespace) {
 		r.audit(write, err)
 	}
 	if err != nil {

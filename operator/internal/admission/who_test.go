@@ -72,4 +72,6 @@ func TestAppsThatWouldNeverRunAreRefused(t *testing.T) {
 	f.run()
 	f.limit(protocol.Limits{})
 	requireDenied(t, f.create(f.member, "web", 1), "OPERATOR_ALLOWED_NAMESPACES")
+	_, denied := f.trail()
+	require.Empty(t, denied, "the platform may not see this namespace")
 }
