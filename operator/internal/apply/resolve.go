@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
+	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -30,7 +31,12 @@ func (a *Applier) resolve(try try, t *target, kind schema.GroupVersionKind) (cat
 }
 
 func (a *Applier) checkKind(t *target) error {
-	if err := a.config.Rules.CheckKind(t.kind.GroupKind()); err != nil {
+	err := a.config.Rules.CheckKind(t.kind.GroupKind())
+	if err == nil && t.manifest != nil && scope.IsSecret(t.kind.GroupKind()) {
+		secretType, _ := t.manifest.Object["type"].(string)
+		err = a.config.Rules.CheckSecretType(secretType)
+	}
+	if err != nil {
 		return tunnel.Fail(protocol.AckPermissionDenied, err)
 	}
 	return nil

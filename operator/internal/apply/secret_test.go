@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -62,4 +63,16 @@ func TestErrorsQuoteNoValue(t *testing.T) {
 		return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New(`webhook: "weak\npassword" (`+encode("weak\npassword")+`) and e are too easy`))
 	})
 	f.applied(f.secret(`stringData: {a: "weak\npassword", b: e}`)).fails(protocol.AckPermissionDenied, `webhook: "***" (***) and *** are too easy`)
+}
+
+func TestATokenSecretNeedsTheRightToServiceAccounts(t *testing.T) {
+	f := newFixture(t)
+	token := f.manifest(`{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
+		metadata: {namespace: $ID, name: token, annotations: {kubernetes.io/service-account.name: admin}}}`)
+	f.allow(scope.Settings{})
+	f.applied(token).fails(protocol.AckPermissionDenied, "ServiceAccount", "OPERATOR_ALLOWED_KINDS")
+	f.diffed(token).fails(protocol.AckPermissionDenied, "ServiceAccount")
+
+	f.allow(scope.Settings{Kinds: []string{"Secret", "ServiceAccount"}})
+	f.applied(token).is("created")
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -88,6 +89,18 @@ func (r *Rules) CheckKind(kind schema.GroupKind) error {
 		return nil
 	}
 	return fmt.Errorf("the kind %s is not in the operator's OPERATOR_ALLOWED_KINDS (%s)", kind, strings.Join(r.kindNames, ","))
+}
+
+// CheckSecretType refuses the Secret that Kubernetes fills with a ServiceAccount's
+// token, unless the platform may touch ServiceAccounts anyway.
+func (r *Rules) CheckSecretType(secretType string) error {
+	if secretType != string(corev1.SecretTypeServiceAccountToken) {
+		return nil
+	}
+	if err := r.CheckKind(schema.GroupKind{Kind: "ServiceAccount"}); err != nil {
+		return fmt.Errorf("a Secret of type %s takes a ServiceAccount's identity, and %w", secretType, err)
+	}
+	return nil
 }
 
 // AllowsNamespace reports whether the platform may touch and see a namespace.
