@@ -3,7 +3,6 @@ package statusevent
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -63,8 +62,9 @@ func (s summary) isNewsAfter(before summary) bool {
 	return s.reason != "" && s != before
 }
 
+// event has no time, so that the client dates it by the platform's clock.
 func (s summary) event(app *appv1.App) protocol.StatusEvent {
-	event := protocol.StatusEvent{Object: refOf(app), Severity: protocol.SeverityNormal, Reason: s.reason, Message: s.message, Time: time.Now()}
+	event := protocol.StatusEvent{Object: refOf(app), Severity: protocol.SeverityNormal, Reason: s.reason, Message: s.message}
 	if s.warning {
 		event.Severity = protocol.SeverityWarning
 	}

@@ -46,7 +46,6 @@ func (f *fixture) expect(severity protocol.Severity, reason, message string) {
 	f.t.Helper()
 	select {
 	case got := <-f.reports:
-		require.False(f.t, got.Time.IsZero())
 		ref := protocol.ObjectRef{APIVersion: "tunnel.appbahn.eu/v1", Kind: "App", Namespace: f.app.Namespace, Name: "web", UID: string(f.app.UID)}
 		require.Equal(f.t, protocol.StatusEvent{Object: ref, Severity: severity, Reason: reason, Message: message, Time: got.Time}, got)
 	case <-time.After(clustertest.Patience):
