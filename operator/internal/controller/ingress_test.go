@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -59,6 +60,21 @@ func TestTheAdminConfigMovesEveryExposedApp(t *testing.T) {
 	awaitHidden(t, api)
 	f.configure(protocol.AdminConfig{})
 	awaitHidden(t, web)
+}
+
+func TestAnAppIsHiddenEvenWhenItsOtherChildrenAreRefused(t *testing.T) {
+	f := start(t)
+	f.configure(protocol.AdminConfig{BaseDomain: "apps.example"})
+	app := f.create("web", exposed)
+	awaitExposed(t, app, "apps.example", "")
+
+	f.stop()
+	f.refuseNewServices()
+	require.NoError(t, cluster.Delete(t.Context(), &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "web"}}))
+	cluster.Edit(t, app, func() { app.Spec.Expose = false })
+	f.run()
+	awaitVerdict(t, app, appv1.ConditionStalled, "ServiceRefused", "exceeded quota")
+	awaitHidden(t, app)
 }
 
 func TestHostsDoNotCollide(t *testing.T) {

@@ -60,6 +60,10 @@ func (r *reconciler) reconcileApp(ctx context.Context, app *appv1.App) error {
 	}
 	if err != nil {
 		verdict = verdictOfError(err)
+		// Whatever else is wrong, an App that is to be hidden must not stay public.
+		if !app.Spec.Expose && r.removeIngress(ctx, app) == nil {
+			status.URL = ""
+		}
 	}
 	verdict.record(status, app.Generation)
 	status.Selector = appv1.AppLabel + "=" + app.Name

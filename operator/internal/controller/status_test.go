@@ -90,8 +90,8 @@ func TestAPodsTroubleIsTheApps(t *testing.T) {
 	}
 }
 
-func TestARefusedChildStallsTheApp(t *testing.T) {
-	f := start(t)
+func (f *fixture) refuseNewServices() {
+	t := f.t
 	none := corev1.ResourceList{corev1.ResourceServices: {}}
 	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "no-services"}, Spec: corev1.ResourceQuotaSpec{Hard: none}}
 	require.NoError(t, cluster.Create(t.Context(), quota))
@@ -101,6 +101,10 @@ func TestARefusedChildStallsTheApp(t *testing.T) {
 	clustertest.Eventually(t, func(c *assert.CollectT) {
 		assert.ErrorContains(c, cluster.Create(t.Context(), probe.DeepCopy(), client.DryRunAll), "exceeded quota")
 	})
+}
 
+func TestARefusedChildStallsTheApp(t *testing.T) {
+	f := start(t)
+	f.refuseNewServices()
 	awaitVerdict(t, f.create("web", nil), appv1.ConditionStalled, "ServiceRefused", "exceeded quota: no-services")
 }
