@@ -36,6 +36,12 @@ func (a *acker) deliver(batch []*task) (again []*task, err error) {
 func (a *acker) deliverOne(batch []*task) (again []*task, err error) {
 	t := batch[0]
 	err = a.api.postJSON(a.lifetime, protocol.AckPath(t.CorrelationID), protocol.AckRequest{Response: t.response}, nil)
+	// The task keeps its result, in case the firewall is refusing everything.
+	if isFirewalled(err) && t.failures >= suspectAfter {
+		bare := t.response
+		bare.Payload, bare.Message = nil, "the result was left out: a proxy refused it with 403"
+		err = a.api.postJSON(a.lifetime, protocol.AckPath(t.CorrelationID), protocol.AckRequest{Response: bare}, nil)
+	}
 	unknown := link.PlatformStatusOf(err) == http.StatusNotFound && !protocol.HasCode(err, protocol.CodeNoSuchRoute)
 	if err == nil || unknown {
 		a.stored(batch)
@@ -90,6 +96,11 @@ func (a *acker) stored(tasks []*task) {
 // refusesContent reports whether the same body would be refused again.
 func refusesContent(err error) bool {
 	return link.StatusOf(err) == http.StatusRequestEntityTooLarge || link.PlatformStatusOf(err) == http.StatusBadRequest
+}
+
+// isFirewalled reports a proxy's 403, which may be for the body or for any request.
+func isFirewalled(err error) bool {
+	return link.StatusOf(err) == http.StatusForbidden && link.PlatformStatusOf(err) == 0
 }
 
 // shrinkAck drops the payload, or failing that most of the message. It reports

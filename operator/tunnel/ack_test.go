@@ -68,6 +68,24 @@ func TestAckThatIsTooLargeLosesOnlyItsPayload(t *testing.T) {
 	}
 }
 
+func TestAckThatAFirewallRefusesKeepsItsStatus(t *testing.T) {
+	t.Parallel()
+	p := newPlatform(t)
+	p.on(func(w http.ResponseWriter, c call) bool {
+		return strings.Contains(c.body, "DROP TABLE") && refuse(w, 403, "")
+	})
+	o := newOperator(p)
+	require.NoError(t, tunnel.Handle(o.Client, "t/echo", func(_ context.Context, text string) (string, error) {
+		return text, nil
+	}, tunnel.HandlerOptions[string]{}))
+	o.start()
+	p.accept().command("t/echo", "refused", `"DROP TABLE"`)
+
+	response := p.awaitAck("refused")
+	require.Equal(t, protocol.AckOk, response.Status)
+	require.Contains(t, response.Message, "a proxy refused it")
+}
+
 func TestWaitingAcksShareARequestWhereThatIsOffered(t *testing.T) {
 	t.Parallel()
 	for _, offered := range []bool{true, false} {

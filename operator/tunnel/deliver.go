@@ -30,13 +30,20 @@ func (u *uploader) deliver(ctx context.Context, up *upload) error {
 		sequence = u.sequence + 1
 	}
 	retry := backoff.Backoff{First: 100 * time.Millisecond, Cap: min(u.api.keepalive(), 10*time.Second)}
+	var mayBeStored, emptyPassed bool
 	for attempt := 1; ; attempt++ {
 		err := u.post(ctx, up, sequence, attempt)
+		// A firewall's 403 is for the content only if it comes both before and
+		// after an empty upload that passes.
+		filtered := isFirewalled(err) && emptyPassed
+		emptyPassed = isFirewalled(err) && !filtered && up.reducible() && u.post(ctx, &upload{}, 0, attempt) == nil
 		switch {
 		case err == nil:
 			return nil
-		case refusesContent(err) && up.reducible():
-			if attempt > 1 {
+		case emptyPassed:
+			continue
+		case (filtered || refusesContent(err)) && up.reducible():
+			if mayBeStored {
 				// An earlier try may have used the number up. If it did not,
 				// the gap costs a full sync, which is better than a loss.
 				u.sequence = sequence
@@ -47,6 +54,7 @@ func (u *uploader) deliver(ctx context.Context, up *upload) error {
 		case attempt == 2 && !errors.Is(err, errNoSession):
 			u.log.Warn("cannot deliver events yet", "error", err)
 		}
+		mayBeStored = mayBeStored || !isFirewalled(err)
 		u.sleep(ctx, max(retry.Next(), retryAfter(err)), u.reconnected)
 	}
 }

@@ -66,6 +66,30 @@ func TestRefusedUploadsShrinkUntilTheyPass(t *testing.T) {
 	require.Len(t, eventsOf[protocol.CustomEvent](p, "t/fine"), 1)
 }
 
+func TestAFirewallCostsOnlyTheEntryThatItRefuses(t *testing.T) {
+	t.Parallel()
+	p, objects := newPlatform(t), newSource()
+	var blockedAll atomic.Int64
+	p.on(func(w http.ResponseWriter, c call) bool {
+		outage := c.path == protocol.PathEvents && blockedAll.Add(1) <= 6
+		return (outage || strings.Contains(c.body, `"poison"},"spec"`) || strings.Contains(c.body, "t/poison")) && refuse(w, 403, "")
+	})
+	for _, name := range []string{"a", "poison", "z"} {
+		objects.put(name, 1, 10)
+	}
+	o := newOperator(p, objects.attach)
+	require.NoError(t, errors.Join(o.ReportCustom("t/poison", 1), o.ReportCustom("t/fine", 2)))
+	o.start()
+	p.accept()
+
+	mirror := p.awaitSyncs(1).mirror
+	require.Len(t, mirror, 3)
+	for name, object := range mirror {
+		require.Equal(t, name == "poison", object.truncated, name)
+	}
+	eventually(t, func() bool { return len(eventsOf[protocol.CustomEvent](p, "t/fine")) == 1 }, "the other event")
+}
+
 func TestChangesDuringASyncSurviveIt(t *testing.T) {
 	t.Parallel()
 	p, objects := newPlatform(t), newSource()

@@ -206,7 +206,8 @@ func TestBacklogStaysWithThePlatform(t *testing.T) {
 func TestShutdownFinishesWhatBeganAndSaysGoodbyeLast(t *testing.T) {
 	t.Parallel()
 	p := newPlatform(t)
-	o := newOperator(p).start()
+	metrics := newRegistry()
+	o := newOperator(p, metrics.attach).start()
 	running := o.hold("begun")
 	s := p.accept()
 	s.command(typeWork, "begun", onA)
@@ -216,6 +217,7 @@ func TestShutdownFinishesWhatBeganAndSaysGoodbyeLast(t *testing.T) {
 
 	go o.stop()
 	receive(t, s.ended, "the stream to close")
+	eventually(t, func() bool { return metrics.value(t, "appbahn_operator_commands_in_flight") == 1 }, "the waiting command to be dropped")
 	require.NoError(t, o.ReportCustom("test.example/last-words", "bye"))
 	running.open()
 	o.stop()
