@@ -37,7 +37,7 @@ func (s *settings) define(flags *pflag.FlagSet) {
 	d.count(&t.Concurrency, "concurrency", "OPERATOR_TUNNEL_CONCURRENCY", 64, "commands that run at once")
 	d.count(&t.MaxFrameBytes, "max-frame-bytes", "OPERATOR_TUNNEL_MAXFRAMEBYTES", protocol.DefaultMaxFrameBytes, "the largest frame that is read")
 	d.count(&t.MaxUploadBytes, "max-upload-bytes", "OPERATOR_TUNNEL_MAXUPLOADBYTES", protocol.DefaultMaxUploadBytes, "the largest request that is sent")
-	d.duration(&t.FullSyncInterval, "full-sync-interval", "OPERATOR_FULL_SYNC_INTERVAL", 6*time.Hour, "the mean time between full syncs")
+	d.duration(&t.FullSyncInterval, "full-sync-interval", "OPERATOR_FULL_SYNC_INTERVAL", 6*time.Hour, "the longest time between full syncs")
 	d.duration(&t.ShutdownGrace, "shutdown-grace", "OPERATOR_SHUTDOWN_GRACE", 20*time.Second, "time to finish commands and say goodbye")
 
 	d.list(&o.AllowedKinds, "allowed-kinds", "OPERATOR_ALLOWED_KINDS", strings.Join(scope.DefaultKinds(), ","), "kinds that the platform may touch")
