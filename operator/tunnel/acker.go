@@ -2,6 +2,7 @@ package tunnel
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -65,6 +66,8 @@ func (a *acker) sendersWanted() int {
 }
 
 func (a *acker) send() {
+	// Handlers that are ready to run finish first, and their acks share the request.
+	runtime.Gosched()
 	retry := backoff.Backoff{First: 100 * time.Millisecond, Cap: 5 * time.Second}
 	for batch := a.take(); len(batch) > 0; batch = a.take() {
 		first, firstTry := batch[0].CorrelationID, batch[0].failures == 0

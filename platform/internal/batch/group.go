@@ -4,6 +4,7 @@ package batch
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -60,6 +61,8 @@ func (g *Group[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 func (g *Group[In, Out]) run(ctx context.Context) {
 	for calls := g.take(); len(calls) > 0; calls = g.take() {
 		g.flush(ctx, calls)
+		// The callers just answered can then come back in time for the next flush.
+		runtime.Gosched()
 		time.Sleep(g.Spacing)
 	}
 }

@@ -29,11 +29,13 @@ type drainState struct {
 	carried bool
 
 	openedAt, lastWrite, lastBeat time.Time
+	lastCommands, nextTurn        time.Time
 	timer                         *time.Timer
 }
 
 func (s *Session) drain() {
 	for {
+		time.Sleep(time.Until(s.nextTurn))
 		next, ok := s.nextRound()
 		if !ok {
 			return

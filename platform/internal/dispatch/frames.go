@@ -64,6 +64,8 @@ func (s *Session) sendCommands(commands []*store.Command, through int64) error {
 	last := commands[len(commands)-1].Sequence
 	s.delivered.Store(last)
 	s.hub.signs.add(s.cluster, store.Signs{Delivered: last})
+	began := time.Now()
+	s.lastCommands, s.nextTurn = began, s.hub.pacer.wrote(s.lastCommands, began)
 
 	buffers, _ := scratches.Get().(*scratch)
 	defer scratches.Put(buffers)

@@ -56,6 +56,7 @@ type Hub struct {
 	maxPageBytes int64
 	queries      *semaphore.Weighted
 	readWarnings rate.Sometimes
+	pacer        pacer
 
 	mu       sync.RWMutex
 	sessions map[string]*Session

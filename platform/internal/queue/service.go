@@ -19,7 +19,7 @@ import (
 )
 
 // maxGroupBytes bounds one commit, so that large commands do not hold up small ones for long.
-const maxGroupBytes = 4 << 20
+const maxGroupBytes = 1 << 20
 
 // Options are what the service needs.
 type Options struct {

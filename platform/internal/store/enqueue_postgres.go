@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"time"
 )
@@ -21,10 +22,11 @@ WITH locked AS (
 	RETURNING q.cluster_name, q.last_sequence - locked.count AS base, q.admin_config_revision, q.quota_rbac_revision
 ), inserted AS (
 	INSERT INTO tunnel_command (id, cluster_name, sequence, type, summary, actor, idempotency_key, request_hash, created_at, expires_at, payload)
-	SELECT c.id, c.cluster_name, bumped.base + c.position, c.type, c.summary, c.actor, c.key, c.hash, c.created_at, c.expires_at, c.payload
+	SELECT c.id, c.cluster_name, bumped.base + c.position, c.type, c.summary, c.actor, c.key, c.hash, c.created_at, c.expires_at,
+		substring($16::bytea FROM c.payload_start FOR c.payload_length)
 	FROM ROWS FROM (unnest($4::uuid[]), unnest($5::text[]), unnest($6::bigint[]), unnest($7::text[]), unnest($8::text[]), unnest($9::text[]),
-		unnest($10::text[]), unnest($11::bytea[]), unnest($12::timestamptz[]), unnest($13::timestamptz[]), unnest($14::bytea[]))
-		c(id, cluster_name, position, type, summary, actor, key, hash, created_at, expires_at, payload)
+		unnest($10::text[]), unnest($11::bytea[]), unnest($12::timestamptz[]), unnest($13::timestamptz[]), unnest($14::int[]), unnest($15::int[]))
+		c(id, cluster_name, position, type, summary, actor, key, hash, created_at, expires_at, payload_start, payload_length)
 	JOIN bumped ON bumped.cluster_name = c.cluster_name
 	RETURNING id, cluster_name, type, summary, actor, created_at
 ), audited AS (
@@ -128,7 +130,7 @@ func (s *Store) insertCommands(ctx context.Context, submissions []*Submission, m
 		names, counts = append(names, name), append(counts, count)
 	}
 	rows, err := s.query(ctx, enqueueSQL, s.planOnce(), names, counts, maxUnfinished, c.ids, c.clusters, c.positions,
-		c.types, c.summaries, c.actors, c.keys, c.hashes, c.created, c.expires, c.payloads)
+		c.types, c.summaries, c.actors, c.keys, c.hashes, c.created, c.expires, c.payloadStarts, c.payloadLengths, bytes.Join(c.payloads, nil))
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +152,11 @@ type commandArrays struct {
 	keys                               []*string
 	created                            []time.Time
 	expires                            []*time.Time
-	hashes, payloads                   [][]byte
+	hashes                             [][]byte
+	// Payloads travel joined into one value, which PostgreSQL copies less often than an array.
+	payloads                      [][]byte
+	payloadStarts, payloadLengths []int
+	payloadBytes                  int
 }
 
 func (a *commandArrays) add(c *Command, position int64) {
@@ -159,5 +165,6 @@ func (a *commandArrays) add(c *Command, position int64) {
 	a.summaries, a.actors = append(a.summaries, c.Summary), append(a.actors, c.Actor)
 	a.keys, a.hashes = append(a.keys, c.IdempotencyKey), append(a.hashes, c.RequestHash)
 	a.created, a.expires = append(a.created, c.CreatedAt), append(a.expires, c.ExpiresAt)
-	a.payloads = append(a.payloads, c.Payload)
+	a.payloadStarts, a.payloadLengths = append(a.payloadStarts, a.payloadBytes+1), append(a.payloadLengths, len(c.Payload))
+	a.payloads, a.payloadBytes = append(a.payloads, c.Payload), a.payloadBytes+len(c.Payload)
 }

@@ -79,26 +79,30 @@ func (a *API) batchBody() web.Body {
 	return body
 }
 
-// lenientAck has no status if any field has the wrong type, so that it is rejected alone.
-type lenientAck struct{ ack protocol.Ack }
-
-func (l *lenientAck) UnmarshalJSON(text []byte) error {
-	if json.Unmarshal(text, &l.ack) != nil {
-		l.ack = protocol.Ack{}
+// parseAcks leaves an ack empty if a field has the wrong type, so that it is
+// rejected alone. Only such a batch is read twice.
+func parseAcks(text []byte) ([]protocol.Ack, error) {
+	var request protocol.BatchAckRequest
+	if json.Unmarshal(text, &request) == nil {
+		return request.Acks, nil
 	}
-	return nil
+	var loose struct {
+		Acks []json.RawMessage `json:"acks"`
+	}
+	err := json.Unmarshal(text, &loose)
+	acks := make([]protocol.Ack, len(loose.Acks))
+	for i, entry := range loose.Acks {
+		if json.Unmarshal(entry, &acks[i]) != nil {
+			acks[i] = protocol.Ack{}
+		}
+	}
+	return acks, err
 }
 
 func (a *API) ackBatch(c echo.Context, caller *cluster.Caller) error {
-	request, err := web.Decode[struct {
-		Acks []lenientAck `json:"acks"`
-	}](c, a.batchBody())
+	acks, err := web.DecodeWith(c, a.batchBody(), parseAcks)
 	if err != nil {
 		return err
-	}
-	acks := make([]protocol.Ack, len(request.Acks))
-	for i, entry := range request.Acks {
-		acks[i] = entry.ack
 	}
 	return web.Reply(c, func(ctx context.Context) (*protocol.BatchAckResponse, error) {
 		return a.Queue.AckAll(ctx, caller.Cluster, acks)

@@ -35,7 +35,15 @@ type Body struct {
 }
 
 // Decode reads the body into a T, ignoring unknown fields.
-func Decode[T any](c echo.Context, limits Body) (value T, err error) {
+func Decode[T any](c echo.Context, limits Body) (T, error) {
+	return DecodeWith(c, limits, func(text []byte) (value T, err error) {
+		err = json.Unmarshal(text, &value)
+		return value, err
+	})
+}
+
+// DecodeWith is Decode with a parser of the caller's, which gets only text within the limits.
+func DecodeWith[T any](c echo.Context, limits Body, parse func([]byte) (T, error)) (value T, err error) {
 	text, err := limits.readJSON(c)
 	if err == nil && limits.Batch {
 		err = jsoncheck.Lists(text)
@@ -43,7 +51,7 @@ func Decode[T any](c echo.Context, limits Body) (value T, err error) {
 	if err != nil {
 		return value, err
 	}
-	if err := json.Unmarshal(text, &value); err != nil {
+	if value, err = parse(text); err != nil {
 		return value, protocol.Invalid("%v", jsoncheck.Explain(err))
 	}
 	return value, nil
