@@ -54,6 +54,7 @@ type Hub struct {
 	offerMemory  *semaphore.Weighted
 	pageMemory   *semaphore.Weighted
 	maxPageBytes int64
+	smallPages   batch.Group[store.Backlog, store.BacklogPage]
 	queries      *semaphore.Weighted
 	readWarnings rate.Sometimes
 	pacer        pacer
@@ -73,6 +74,8 @@ func New(options Options) *Hub {
 		queries: semaphore.NewWeighted(concurrentQueries), readWarnings: rate.Sometimes{Interval: time.Minute},
 	}
 	h.pageMemory = semaphore.NewWeighted(concurrentPages * h.maxPageBytes)
+	h.smallPages.Flush, h.smallPages.MaxBytes = h.readPages, smallPagesPerRead*smallPageBytes
+	h.smallPages.Size = func(backlog store.Backlog) int { return backlog.MaxBytes }
 	options.Bus.Subscribe(h.wake)
 	return h
 }

@@ -2,7 +2,10 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"math"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // Backlog selects the next commands for a stream.
@@ -17,49 +20,113 @@ type Backlog struct {
 	SmallOnly bool
 }
 
+// BacklogPage is what a Backlog selected.
+type BacklogPage struct {
+	// Commands are unfinished, and in order.
+	Commands []*Command
+	// Through is the sequence number up to which none was left out.
+	Through int64
+
+	bytes int
+	full  bool
+}
+
+// queuedSQL takes the cluster, the two bounds, the most commands and the largest payload.
 const queuedSQL = `
 SELECT m.id, m.sequence, m.type, m.created_at, m.expires_at,
-	CASE WHEN length(` + payloadSQL + `) <= $5 THEN ` + payloadSQL + ` END AS payload
+	CASE WHEN length(` + payloadSQL + `) <= %[5]s THEN ` + payloadSQL + ` END AS payload
 FROM tunnel_command m
-WHERE m.cluster_name = $1 AND m.state = 'Queued' AND m.sequence > $2 AND m.sequence <= $3
-ORDER BY m.sequence LIMIT $4`
+WHERE m.cluster_name = %[1]s AND m.state = 'Queued' AND m.sequence > %[2]s AND m.sequence <= %[3]s
+ORDER BY m.sequence LIMIT %[4]s`
 
-// PostgreSQL sends every row whether it is scanned or not, so there the query
-// cuts the page. SQLite would copy each payload to do the same.
-const backlogPostgresSQL = `
-SELECT id, sequence, type, created_at, expires_at, payload FROM (
+var (
+	backlogSQLiteSQL = fmt.Sprintf(queuedSQL, "$1", "$2", "$3", "$4", "$5")
+	// PostgreSQL sends every row whether it is scanned or not, so there the query
+	// cuts the page. SQLite would copy each payload to do the same.
+	backlogsPostgresSQL = `
+SELECT b.position, id, sequence, type, created_at, expires_at, payload
+FROM unnest($1::text[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[])
+	WITH ORDINALITY b(name, after, through, most, largest, max_bytes, position),
+LATERAL (
 	SELECT page.*, sum(length(payload)) OVER (ORDER BY sequence ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
-	FROM (` + queuedSQL + `) page) sized
-WHERE coalesce(bytes_before, 0) < $6 ORDER BY sequence`
+	FROM (` + fmt.Sprintf(queuedSQL, "b.name", "b.after", "b.through", "b.most", "b.largest") + `) page) sized
+WHERE coalesce(bytes_before, 0) < b.max_bytes ORDER BY b.position, sequence`
+)
 
-// ReadBacklog returns unfinished commands in order, and the sequence number up
-// to which it left none out.
-func (s *Store) ReadBacklog(ctx context.Context, backlog Backlog) (commands []*Command, through int64, err error) {
-	largest := math.MaxInt32
-	if backlog.SmallOnly {
-		largest = backlog.MaxBytes
+// ReadBacklogs returns a page for each backlog, on PostgreSQL from one statement.
+func (s *Store) ReadBacklogs(ctx context.Context, backlogs []Backlog) ([]BacklogPage, error) {
+	pages := make([]BacklogPage, len(backlogs))
+	for i, backlog := range backlogs {
+		pages[i].Through = backlog.Through
 	}
-	statement, args := queuedSQL, []any{backlog.ClusterName, backlog.After, backlog.Through, backlog.MaxCommands, largest}
 	if s.postgres {
-		statement, args = backlogPostgresSQL, append(args, backlog.MaxBytes)
+		return pages, s.fillPagesTogether(ctx, backlogs, pages)
 	}
-	rows, err := s.query(ctx, statement, args...)
+	for i, backlog := range backlogs {
+		if err := s.fillPage(ctx, backlog, &pages[i]); err != nil {
+			return nil, err
+		}
+	}
+	return pages, nil
+}
+
+func (s *Store) fillPage(ctx context.Context, b Backlog, page *BacklogPage) error {
+	rows, err := s.query(ctx, backlogSQLiteSQL, b.ClusterName, b.After, b.Through, b.MaxCommands, b.largest())
 	if err != nil {
-		return nil, 0, err
+		return err
 	}
 	defer func() { _ = rows.Close() }()
-	for bytes := 0; rows.Next(); {
-		c := &Command{ClusterName: backlog.ClusterName}
+	for !page.full && rows.Next() {
+		var c Command
 		if err := rows.Scan(&c.ID, &c.Sequence, &c.Type, &c.CreatedAt, &c.ExpiresAt, &c.Payload); err != nil {
-			return nil, 0, err
+			return err
 		}
-		if c.Payload == nil {
-			return commands, c.Sequence - 1, nil
+		page.add(&c, b)
+	}
+	return rows.Err()
+}
+
+func (s *Store) fillPagesTogether(ctx context.Context, backlogs []Backlog, pages []BacklogPage) error {
+	var names []string
+	var after, through []int64
+	var most, largest, maxBytes []int
+	for _, b := range backlogs {
+		names, after, through = append(names, b.ClusterName), append(after, b.After), append(through, b.Through)
+		most, largest, maxBytes = append(most, b.MaxCommands), append(largest, b.largest()), append(maxBytes, b.MaxBytes)
+	}
+	rows, err := s.query(ctx, backlogsPostgresSQL, pgx.QueryExecModeCacheDescribe, names, after, through, most, largest, maxBytes)
+	if err != nil {
+		return err
+	}
+	return eachRow(rows, func() error {
+		var position int
+		var c Command
+		err := rows.Scan(&position, &c.ID, &c.Sequence, &c.Type, &c.CreatedAt, &c.ExpiresAt, &c.Payload)
+		if err == nil {
+			pages[position-1].add(&c, backlogs[position-1])
 		}
-		commands, bytes = append(commands, c), bytes+len(c.Payload)
-		if len(commands) == backlog.MaxCommands || bytes >= backlog.MaxBytes {
-			return commands, c.Sequence, nil
+		return err
+	})
+}
+
+func (b Backlog) largest() int {
+	if b.SmallOnly {
+		return b.MaxBytes
+	}
+	return math.MaxInt32
+}
+
+// add takes the next row, whose payload is nil if it was too large to read.
+func (p *BacklogPage) add(c *Command, b Backlog) {
+	switch {
+	case p.full:
+	case c.Payload == nil:
+		p.Through, p.full = c.Sequence-1, true
+	default:
+		c.ClusterName = b.ClusterName
+		p.Commands, p.bytes = append(p.Commands, c), p.bytes+len(c.Payload)
+		if len(p.Commands) == b.MaxCommands || p.bytes >= b.MaxBytes {
+			p.Through, p.full = c.Sequence, true
 		}
 	}
-	return commands, backlog.Through, rows.Err()
 }

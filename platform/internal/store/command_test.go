@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +21,7 @@ func TestABacklogComesInPagesBoundedByCountAndBytes(t *testing.T) {
 		}
 		ack(t, s, commands[1])
 		ack(t, s, commands[5])
-		for name, c := range map[string]struct {
+		cases := map[string]struct {
 			backlog store.Backlog
 			numbers []int64
 			through int64
@@ -32,13 +33,20 @@ func TestABacklogComesInPagesBoundedByCountAndBytes(t *testing.T) {
 			"small ones":      {store.Backlog{Through: 6, MaxCommands: 9, MaxBytes: 300, SmallOnly: true}, []int64{1}, 1},
 			"no small one":    {store.Backlog{After: 1, Through: 6, MaxCommands: 9, MaxBytes: 299, SmallOnly: true}, []int64{}, 2},
 			"only what is up": {store.Backlog{Through: 2, MaxCommands: 9, MaxBytes: 9999}, []int64{1}, 2},
-		} {
-			c.backlog.ClusterName = "a"
-			page, through, err := s.ReadBacklog(t.Context(), c.backlog)
-			require.NoError(t, err)
-			require.Equal(t, c.numbers, sequences(page), name)
-			require.Equal(t, c.through, through, name)
-			for _, command := range page {
+			"another cluster": {store.Backlog{ClusterName: "b", Through: 6, MaxCommands: 9, MaxBytes: 9999}, []int64{}, 6},
+		}
+		var names []string
+		var backlogs []store.Backlog
+		for name, c := range cases {
+			c.backlog.ClusterName = cmp.Or(c.backlog.ClusterName, "a")
+			names, backlogs = append(names, name), append(backlogs, c.backlog)
+		}
+		pages, err := s.ReadBacklogs(t.Context(), backlogs)
+		require.NoError(t, err)
+		for i, name := range names {
+			require.Equal(t, cases[name].numbers, sequences(pages[i].Commands), name)
+			require.Equal(t, cases[name].through, pages[i].Through, name)
+			for _, command := range pages[i].Commands {
 				require.Equal(t, commands[0].Payload, command.Payload)
 			}
 		}

@@ -120,9 +120,9 @@ func ack(t *testing.T, s *store.Store, command *store.Command) *store.Ack {
 }
 
 func backlog(t *testing.T, s *store.Store, cluster string) []*store.Command {
-	commands, _, err := s.ReadBacklog(t.Context(), store.Backlog{ClusterName: cluster, Through: roomy, MaxCommands: roomy, MaxBytes: 1 << 30})
+	pages, err := s.ReadBacklogs(t.Context(), []store.Backlog{{ClusterName: cluster, Through: roomy, MaxCommands: roomy, MaxBytes: 1 << 30}})
 	require.NoError(t, err)
-	return commands
+	return pages[0].Commands
 }
 
 func sequences(commands []*store.Command) []int64 {
