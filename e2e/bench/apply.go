@@ -86,7 +86,7 @@ func (l *lab) startKubeSite(ctx context.Context, undo *cleanup) (*kubeSite, erro
 	}
 	undo.add(func() { _ = plane.Stop() })
 	site := &kubeSite{lab: l, kubectl: filepath.Join(assets, "kubectl"), kubeconfig: plane.Kubeconfig}
-	if site.platform, err = l.startProgram(ctx, undo); err != nil {
+	if site.platform, err = l.startProgram(ctx, undo, nil); err != nil {
 		return nil, err
 	}
 	return site, site.startOperator(ctx, undo)

@@ -15,16 +15,20 @@ const clientsPerProcess = 5000
 
 func (l *lab) fleetSection() section {
 	s := section{name: "fleet", about: "real operator clients on one built platform, over TLS", once: true}
-	for _, clusters := range []int{l.clusters / 10, l.clusters} {
-		s.trials = append(s.trials, trial{fmt.Sprintf("%d-clusters", clusters), func(ctx context.Context, undo *cleanup) ([]figure, error) {
-			return l.fleet(ctx, undo, clusters)
+	add := func(name string, clusters int, env ...string) {
+		s.trials = append(s.trials, trial{fmt.Sprintf("%d-%s", clusters, name), func(ctx context.Context, undo *cleanup) ([]figure, error) {
+			return l.fleet(ctx, undo, clusters, env)
 		}})
 	}
+	add("clusters", l.clusters/10)
+	add("clusters", l.clusters)
+	// Not all of them, so that streams and kept connections fit a limit of 20,000 open files.
+	add("kept-open", l.clusters, fmt.Sprintf("PLATFORM_MAX_IDLE_CONNECTIONS=%d", l.clusters*95/100))
 	return s
 }
 
-func (l *lab) fleet(ctx context.Context, undo *cleanup, clusters int) ([]figure, error) {
-	p, err := l.startProgram(ctx, undo, "pg_stat_statements.track = 'top'")
+func (l *lab) fleet(ctx context.Context, undo *cleanup, clusters int, env []string) ([]figure, error) {
+	p, err := l.startProgram(ctx, undo, env, "pg_stat_statements.track = 'top'")
 	if err != nil {
 		return nil, err
 	}

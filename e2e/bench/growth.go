@@ -15,7 +15,7 @@ func (l *lab) growthSection() section {
 	add := func(what string, size int, run func(context.Context, *cleanup, *program, int) ([]figure, error)) {
 		for _, count := range []int{size / 10, size} {
 			s.trials = append(s.trials, trial{fmt.Sprintf("%s-%d", what, count), func(ctx context.Context, undo *cleanup) ([]figure, error) {
-				p, err := l.startProgram(ctx, undo)
+				p, err := l.startProgram(ctx, undo, nil)
 				if err != nil {
 					return nil, err
 				}

@@ -18,7 +18,7 @@ func (l *lab) idleSection() section {
 }
 
 func (l *lab) idleTunnel(ctx context.Context, undo *cleanup) ([]figure, error) {
-	p, err := l.startProgram(ctx, undo)
+	p, err := l.startProgram(ctx, undo, nil)
 	if err != nil {
 		return nil, err
 	}

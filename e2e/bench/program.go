@@ -11,18 +11,19 @@ import (
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-// program is the built appbahn-platform with its defaults, on TLS and PostgreSQL.
+// program is the built appbahn-platform with its defaults but for env, on TLS and PostgreSQL.
 type program struct {
 	*process.Process
 	lab       *lab
 	db        *database
+	env       []string
 	address   string
 	url       string
 	admin     *admin.Client
 	joinToken string
 }
 
-func (l *lab) startProgram(ctx context.Context, undo *cleanup, databaseSettings ...string) (*program, error) {
+func (l *lab) startProgram(ctx context.Context, undo *cleanup, env []string, databaseSettings ...string) (*program, error) {
 	db, err := l.newDatabase(ctx, undo, emptyTemplate)
 	if err != nil {
 		return nil, err
@@ -36,7 +37,7 @@ func (l *lab) startProgram(ctx context.Context, undo *cleanup, databaseSettings 
 	if err != nil {
 		return nil, err
 	}
-	p := &program{lab: l, db: db, address: address.String(), url: "https://" + address.String()}
+	p := &program{lab: l, db: db, env: env, address: address.String(), url: "https://" + address.String()}
 	if p.admin, err = admin.NewClient(p.url, adminToken, p.httpClient()); err != nil {
 		return nil, err
 	}
@@ -60,10 +61,10 @@ func (p *program) start(ctx context.Context, undo *cleanup) error {
 	if err != nil {
 		return err
 	}
-	p.Process, err = p.lab.start(undo, []string{
+	p.Process, err = p.lab.start(undo, append([]string{
 		"PLATFORM_LISTEN=" + p.address, "PLATFORM_DATABASE_URL=" + p.db.url, "PLATFORM_ADMIN_TOKEN=" + adminToken,
 		"PLATFORM_TLS_CERT_FILE=" + p.lab.tls.cert, "PLATFORM_TLS_KEY_FILE=" + p.lab.tls.key,
-	}, path, "serve")
+	}, p.env...), path, "serve")
 	if err != nil {
 		return err
 	}

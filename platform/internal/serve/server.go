@@ -12,10 +12,13 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/dispatch"
 	"github.com/appbahn/tunnel/platform/internal/web"
+	"github.com/appbahn/tunnel/protocol"
 )
 
 // idleTimeout must outlast any load balancer's, of which Google's 600 s is the longest.
 const idleTimeout = 620 * time.Second
+
+const maxReservedIdle = 100
 
 // newServer sets no ReadTimeout or WriteTimeout, which would end streams:
 // the handlers set their own deadlines.
@@ -63,15 +66,21 @@ func (d *frontDoor) track(conn net.Conn, state http.ConnState) {
 	}
 }
 
-func (d *frontDoor) crowded() bool {
+// crowded keeps the last places from heartbeats, which in a large fleet would
+// take them all and leave busy clusters a handshake for each ack.
+func (d *frontDoor) crowded(path string) bool {
+	limit := d.maxIdle
+	if path == protocol.BasePath+protocol.PathEvents {
+		limit -= min(limit/10, maxReservedIdle)
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return len(d.idle) >= d.maxIdle
+	return len(d.idle) >= limit
 }
 
 func (d *frontDoor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	leaving := d.leaving.Load()
-	if leaving || d.crowded() {
+	if leaving || d.crowded(r.URL.Path) {
 		w.Header().Set("Connection", "close")
 	}
 	if leaving && r.URL.Path == "/readyz" {

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/appbahn/tunnel/protocol"
 )
 
 func ask(door *frontDoor, path string) (status int, connection string) {
@@ -26,6 +28,17 @@ func TestConnectionsAreKeptOnlyWhileFewIdle(t *testing.T) {
 		door.track(conn, state)
 		_, connection := ask(door, "/")
 		require.Equal(t, want, connection, state)
+	}
+}
+
+func TestHeartbeatsLeaveRoomForAcks(t *testing.T) {
+	door := newDoor(10)
+	for range 9 {
+		door.track(&net.TCPConn{}, http.StateIdle)
+	}
+	for path, want := range map[string]string{protocol.PathEvents: "close", protocol.PathAcks: ""} {
+		_, connection := ask(door, protocol.BasePath+path)
+		require.Equal(t, want, connection, path)
 	}
 }
 

@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// IdleTimeout is short: an idle connection costs the platform more than a
-	// stream does, and no proxy closes one sooner.
-	IdleTimeout    = 5 * time.Second
+	// IdleTimeout lets one connection last from heartbeat to heartbeat, so that an
+	// ack needs no handshake. A platform that cannot afford that closes it.
+	IdleTimeout    = 40 * time.Second
 	connectTimeout = 15 * time.Second
 	maxIdle        = 16
 )
