@@ -12,6 +12,8 @@ require (
 	sigs.k8s.io/controller-runtime v0.25.3
 )
 
+require github.com/go-json-experiment/json v1.27.2
+
 require (
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/google/pprof v0.0.0-20261016150608-1facf8f91b50 // indirect

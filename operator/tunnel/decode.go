@@ -3,7 +3,8 @@ package tunnel
 import (
 	"bytes"
 	"encoding/json"
-	"strconv"
+
+	fastjson "github.com/go-json-experiment/json/v1"
 )
 
 // commandHeader is a [protocol.Command] without its payload.
@@ -19,31 +20,15 @@ type command[P any] struct {
 	Payload P `json:"payload"`
 }
 
+// decode uses a copy of Go 1.27's encoding/json, as the older one would be half
+// of what a command costs the operator. The copy does not know json.Number, so
+// the older one has the last word on a refusal.
 func (c *command[P]) decode(data []byte) error {
-	if raw, ok := any(&c.Payload).(*json.RawMessage); ok {
-		if c.commandHeader, *raw, ok = splitCommand(data); ok {
-			return nil
-		}
+	if fastjson.Unmarshal(data, c) == nil {
+		return nil
 	}
+	*c = command[P]{}
 	return json.Unmarshal(data, c)
-}
-
-// splitCommand reads a command that is spelt as our platform spells it. For a
-// raw payload that saves a pass and a copy, a third of a command's cost.
-func splitCommand(data []byte) (header commandHeader, payload json.RawMessage, ok bool) {
-	rest, opens := bytes.CutPrefix(data, []byte(`{"correlationId":"`))
-	id, rest, _ := bytes.Cut(rest, []byte(`","sequence":`))
-	digits, rest, _ := bytes.Cut(rest, []byte(`,"payload":{`))
-	sequence, err := strconv.ParseInt(string(digits), 10, 64)
-	needsDecoding := bytes.ContainsFunc(id, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' })
-	if !opens || err != nil || needsDecoding || !json.Valid(digits) || !bytes.HasSuffix(rest, []byte("}}")) {
-		return header, nil, false
-	}
-	// With another field after it, this is not one JSON value.
-	if payload = data[len(data)-len(rest)-1 : len(data)-1]; !json.Valid(payload) {
-		return header, nil, false
-	}
-	return commandHeader{CorrelationID: string(id), Sequence: sequence}, payload, true
 }
 
 // readHeader reads as much of the header as data has, even if it is cut short.

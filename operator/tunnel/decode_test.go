@@ -3,38 +3,49 @@ package tunnel
 import (
 	"encoding/json"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/appbahn/tunnel/protocol"
 )
 
-func TestOurOwnCommandsTakeTheShortWay(t *testing.T) {
-	data, err := json.Marshal(protocol.Command{CorrelationID: "id", Sequence: 7, Payload: []byte(`{"a":{}}`)})
-	require.NoError(t, err)
-	_, _, ok := splitCommand(data)
-	require.True(t, ok)
+// everyKind has a field for each way that a payload may be declared.
+type everyKind struct {
+	Text     string            `json:"text"`
+	Small    int8              `json:"small"`
+	Big      uint64            `json:"big"`
+	Quoted   int               `json:"quoted,string"`
+	Real     float64           `json:"real"`
+	Flag     *bool             `json:"flag"`
+	Bytes    []byte            `json:"bytes"`
+	Time     time.Time         `json:"time"`
+	Raw      []json.RawMessage `json:"raw"`
+	Wait     time.Duration     `json:"wait"`
+	Labels   map[string]string `json:"labels"`
+	Opaque   any               `json:"opaque"`
+	Next     *everyKind        `json:"next"`
+	Untagged [2]int
 }
 
-func FuzzShortWayAgreesWithJSON(f *testing.F) {
+func FuzzPayloadsDecodeAsWithEncodingJSON(f *testing.F) {
 	for _, seed := range []string{
-		`{"correlationId":"id","sequence":1,"payload":{"a":1}}`,
-		`{"correlationId":"id","sequence":1,"payload":{},"later":{}}`,
-		`{"correlationId":"\u0069d","sequence":1,"payload":{}}`,
-		`{"correlationId":"id","between":"x","sequence":1,"payload":{}}`,
-		`{"correlationId":"id","sequence":+1,"payload":{}}`,
-		`{"correlationId":"id","sequence":1,"payload":{"a":}}`,
-		`{"correlationId":"id","sequence":1}`,
+		`{"text":"a\u00e9\ud83d\ude00\n\ud800","small":-128,"big":18446744073709551615,"quoted":"7","real":1e-3}`,
+		`{"flag":true,"bytes":"aGk=","time":"2026-01-02T03:04:05.6+01:00","raw":[{"a": 1},null]}`,
+		`{"labels":{"a":"b","c":null},"opaque":[1,{"a":"b"}],"next":{"TEXT":"x","untagged":[1,2,3]},"unknown":{}}`,
+		`{"small":128}`, `{"wait":"5s"}`, `{"wait":5}`, `{"big":18446744073709551616}`, `{"big":99999999999999999999}`, `{"big":30000000000000000000}`, `{"small":1.0}`, `{"text":}`, `null`,
 	} {
-		f.Add([]byte(seed))
+		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		var want protocol.Command
-		var got command[json.RawMessage]
+	f.Fuzz(func(t *testing.T, payload string) {
+		data := []byte(`{"correlationId":"id","sequence":1,"payload":` + payload + `}`)
+		var want, got command[everyKind]
 		wantErr, err := json.Unmarshal(data, &want), got.decode(data)
-		require.Equal(t, wantErr == nil, err == nil)
-		if err == nil {
-			require.Equal(t, want, protocol.Command{CorrelationID: got.CorrelationID, Sequence: got.Sequence, Payload: got.Payload})
-		}
+		require.Equal(t, wantErr, err)
+		require.Equal(t, want, got)
 	})
+}
+
+func TestAPayloadMayHoldANumberAsWritten(t *testing.T) {
+	var got command[[]json.Number]
+	require.NoError(t, got.decode([]byte(`{"correlationId":"id","payload":[1.50]}`)))
+	require.Equal(t, command[[]json.Number]{commandHeader{CorrelationID: "id"}, []json.Number{"1.50"}}, got)
 }
