@@ -45,14 +45,14 @@ func (l *lab) historyTemplate(ctx context.Context) (string, error) {
 func (l *lab) historySection() section {
 	empty, full, pruning := site{clusters: 100}, site{clusters: 100, history: true}, site{clusters: 100, history: true, pruning: true}
 	return section{name: "history", about: "100 clusters with no finished commands, with a million, and while retention deletes those", trials: []trial{
-		l.both("empty", l.tunnel(empty)), l.both("stored", l.tunnel(full)), l.both("pruning", l.tunnel(pruning)),
+		l.both("empty", empty), l.both("stored", full), l.both("pruning", pruning),
 	}}
 }
 
 // both measures delivery and then throughput, on one set-up.
-func (l *lab) both(name string, open opener) trial {
+func (l *lab) both(name string, s site) trial {
 	return trial{name, func(ctx context.Context, undo *cleanup) ([]figure, error) {
-		q, err := open(ctx, undo)
+		q, err := l.tunnel(s)(ctx, undo)
 		if err != nil {
 			return nil, err
 		}
@@ -61,6 +61,11 @@ func (l *lab) both(name string, open opener) trial {
 			return nil, err
 		}
 		rate, err := q.measureThroughput(ctx, l.round, 1, sent)
-		return append(rate, latency...), err
+		if err != nil {
+			return nil, err
+		}
+		// Between none and all, this shows that retention ran throughout.
+		left, err := l.newest.count(ctx, "SELECT count(*) FROM tunnel_command WHERE finished_at < now() - interval '1 day'")
+		return append(append(rate, latency...), figure{"old commands left", float64(left)}), err
 	}}
 }

@@ -32,7 +32,9 @@ type lab struct {
 	tls             certificateFiles
 	databases       int
 	historyDatabase string
-	undo            cleanup
+	// newest is the database of the trial that is running.
+	newest *database
+	undo   cleanup
 }
 
 func newLab(ctx context.Context, size scale) (l *lab, err error) {
@@ -100,6 +102,7 @@ func (l *lab) newDatabase(ctx context.Context, undo *cleanup, template string) (
 		return nil, err
 	}
 	undo.add(func() { _ = db.Close() })
+	l.newest = db
 	return db, nil
 }
 

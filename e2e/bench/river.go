@@ -21,8 +21,8 @@ type riverTuning struct {
 }
 
 var (
-	riverSingle = riverTuning{connections: 32, workers: 2000, cooldown: 20 * time.Millisecond}
-	riverBulk   = riverTuning{connections: 8, workers: 5000, cooldown: 2 * time.Millisecond}
+	riverSingle = riverTuning{connections: 16, workers: 2000, cooldown: 20 * time.Millisecond}
+	riverBulk   = riverTuning{connections: 16, workers: 5000, cooldown: 2 * time.Millisecond}
 	riverIdle   = riverTuning{connections: 8, workers: 100, cooldown: river.FetchCooldownMin}
 )
 
