@@ -36,6 +36,8 @@ func (a *app) applyCommand() *cobra.Command {
 				then = func(wait context.Context, commands []admin.Command) error {
 					return a.awaitReady(wait, commands, objects, d.many())
 				}
+			} else if !d.many() && len(objects) <= maxCaughtUp {
+				then = a.letMirrorCatchUp
 			}
 			return a.sendObjects(ctx, d, protocol.CommandApply, objects, then)
 		}),

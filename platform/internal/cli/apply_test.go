@@ -105,6 +105,25 @@ func TestWaitReadyIgnoresTheStatusOfAnOlderGeneration(t *testing.T) {
 	require.Equal(t, "App shop/web configured\nApp shop/web ready\n", run.ok())
 }
 
+func TestApplyLooksForItsObjectsInTheMirrorButNeedsNoAnswer(t *testing.T) {
+	s := newSite(t)
+	edge := s.online("edge")
+	var reads atomic.Int32
+	s.behind(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Query().Get("name") != "web" {
+			return false
+		}
+		reads.Add(1)
+		w.WriteHeader(http.StatusForbidden)
+		return true
+	})
+
+	run := s.start(string(app(0, "", "")), "apply -f -")
+	edge.answer(protocol.CommandApply, created)
+	require.Equal(t, "App shop/web created\n", run.ok())
+	require.Positive(t, reads.Load())
+}
+
 func TestWaitReadySaysWhyItEnded(t *testing.T) {
 	s := newSite(t)
 	edge := s.online("edge")

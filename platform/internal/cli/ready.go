@@ -116,12 +116,8 @@ func (a *app) checkReadiness(wait context.Context, pending []*awaited) error {
 
 // judge gets the mirrored objects of that kind and name.
 func (a *app) judge(object *awaited, mirror []admin.Resource) {
-	index := slices.IndexFunc(mirror, func(resource admin.Resource) bool {
-		return refOf(resource).Group() == object.Group() &&
-			(object.Namespace != "" || resource.Namespace == "" || resource.Namespace == "default") &&
-			(object.UID == "" || resource.UID == "" || resource.UID == object.UID)
-	})
-	if index < 0 || mirror[index].Generation < object.Generation {
+	index := slices.IndexFunc(mirror, shows(object.ObjectResult))
+	if index < 0 {
 		object.reason = "the cluster has not reported this change yet"
 		return
 	}
