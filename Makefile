@@ -79,7 +79,7 @@ fuzz: ## Run each fuzz target for FUZZ_TIME
 	@grep -rE --include='*_test.go' '^func Fuzz' $(MODULES) | sed -E 's|/[^/]*:func (Fuzz[A-Za-z]*).*| \1|' | \
 	while read -r package target; do \
 		echo "$$package $$target"; \
-		go test ./$$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 2s || exit 1; \
+		$(WITH_SERVERS) go test ./$$package -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 2s </dev/null || exit 1; \
 	done
 
 generate: $(GENERATORS) ## Write the generated files again
