@@ -24,15 +24,15 @@ func TestEachChangeOfConditionIsReportedOnce(t *testing.T) {
 	f := newFixture(t)
 	f.setCondition(appv1.ConditionReconciling, "ImagePullBackOff", "cannot pull")
 	f.start()
-	f.expect(protocol.SeverityWarning, "ImagePullBackOff", "cannot pull")
+	f.expectUndated(protocol.SeverityWarning, "ImagePullBackOff", "cannot pull")
 
 	cluster.Edit(t, f.app, func() { f.app.Spec.Image = "web:2" })
 	f.setCondition(appv1.ConditionStalled, "ImagePullBackOff", "cannot pull")
-	f.expect(protocol.SeverityWarning, "ImagePullBackOff", "stalled: cannot pull")
+	f.expectUndated(protocol.SeverityWarning, "ImagePullBackOff", "stalled: cannot pull")
 
 	f.setCondition(appv1.ConditionReconciling, appv1.ReasonProgressing, "0 of 2")
 	f.setCondition(appv1.ConditionReconciling, appv1.ReasonProgressing, "1 of 2")
 	f.setCondition(appv1.ConditionReady, "Available", "2 of 2")
-	f.expect(protocol.SeverityNormal, appv1.ReasonProgressing, "0 of 2")
-	f.expect(protocol.SeverityNormal, "Available", "2 of 2")
+	f.expectUndated(protocol.SeverityNormal, appv1.ReasonProgressing, "0 of 2")
+	f.expectUndated(protocol.SeverityNormal, "Available", "2 of 2")
 }

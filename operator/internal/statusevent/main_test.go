@@ -42,13 +42,26 @@ func (f *fixture) start() {
 	})
 }
 
+// expect is for a warning, which keeps the time that Kubernetes gave it.
 func (f *fixture) expect(severity protocol.Severity, reason, message string) {
 	f.t.Helper()
+	require.False(f.t, f.receive(severity, reason, message).Time.IsZero())
+}
+
+// expectUndated is for a condition, which the client dates by the platform's clock.
+func (f *fixture) expectUndated(severity protocol.Severity, reason, message string) {
+	f.t.Helper()
+	require.Zero(f.t, f.receive(severity, reason, message).Time)
+}
+
+func (f *fixture) receive(severity protocol.Severity, reason, message string) (got protocol.StatusEvent) {
+	f.t.Helper()
 	select {
-	case got := <-f.reports:
+	case got = <-f.reports:
 		ref := protocol.ObjectRef{APIVersion: "tunnel.appbahn.eu/v1", Kind: "App", Namespace: f.app.Namespace, Name: "web", UID: string(f.app.UID)}
 		require.Equal(f.t, protocol.StatusEvent{Object: ref, Severity: severity, Reason: reason, Message: message, Time: got.Time}, got)
 	case <-time.After(clustertest.Patience):
 		require.FailNow(f.t, "no report", "want %s: %s", reason, message)
 	}
+	return got
 }
