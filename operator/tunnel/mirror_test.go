@@ -40,6 +40,14 @@ func TestFullSyncIsSplitByBytesAndCutsWhatCannotFit(t *testing.T) {
 	}
 }
 
+// startWithPoisonedEvent connects an operator that has a t/poison event waiting, and a t/fine one behind it.
+func startWithPoisonedEvent(t *testing.T, p *platform, objects *source) {
+	o := newOperator(p, objects.attach)
+	require.NoError(t, errors.Join(o.ReportCustom("t/poison", 1), o.ReportCustom("t/fine", 2)))
+	o.start()
+	p.accept()
+}
+
 func TestRefusedUploadsShrinkUntilTheyPass(t *testing.T) {
 	t.Parallel()
 	p, objects := newPlatform(t), newSource()
@@ -53,10 +61,7 @@ func TestRefusedUploadsShrinkUntilTheyPass(t *testing.T) {
 	}
 	objects.put("25-large", 1, 20_000)
 	objects.put("poison", 1, 10)
-	o := newOperator(p, objects.attach)
-	require.NoError(t, errors.Join(o.ReportCustom("t/poison", 1), o.ReportCustom("t/fine", 2)))
-	o.start()
-	p.accept()
+	startWithPoisonedEvent(t, p, objects)
 
 	mirror := p.awaitSyncs(1).mirror
 	require.Len(t, mirror, 52)
@@ -77,10 +82,7 @@ func TestAFirewallCostsOnlyTheEntryThatItRefuses(t *testing.T) {
 	for _, name := range []string{"a", "poison", "z"} {
 		objects.put(name, 1, 10)
 	}
-	o := newOperator(p, objects.attach)
-	require.NoError(t, errors.Join(o.ReportCustom("t/poison", 1), o.ReportCustom("t/fine", 2)))
-	o.start()
-	p.accept()
+	startWithPoisonedEvent(t, p, objects)
 
 	mirror := p.awaitSyncs(1).mirror
 	require.Len(t, mirror, 3)

@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
-	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -32,7 +31,7 @@ func (a *Applier) resolve(try try, t *target, kind schema.GroupVersionKind) (cat
 
 func (a *Applier) checkKind(t *target) error {
 	err := a.config.Rules.CheckKind(t.kind.GroupKind())
-	if err == nil && t.manifest != nil && scope.IsSecret(t.kind.GroupKind()) {
+	if err == nil && t.carriesSecret() {
 		secretType, _ := t.manifest.Object["type"].(string)
 		err = a.config.Rules.CheckSecretType(secretType)
 	}

@@ -100,9 +100,13 @@ func namespaceIn(namespaced bool, given string) string {
 
 func (t *target) done() bool { return t.Outcome != "" }
 
+func (t *target) carriesSecret() bool {
+	return t.manifest != nil && scope.IsSecret(t.kind.GroupKind())
+}
+
 func (t *target) fail(status protocol.AckStatus, err error) {
 	t.Outcome, t.Status, t.Message = protocol.OutcomeFailed, status, err.Error()
-	if t.manifest != nil && scope.IsSecret(t.kind.GroupKind()) {
+	if t.carriesSecret() {
 		t.Message = maskValues(t.Message, t.manifest)
 	}
 }

@@ -30,6 +30,14 @@ func awaitExposed(t *testing.T, app *appv1.App, domain, class string) {
 	await(t, app, func(c *assert.CollectT, app *appv1.App) { assert.Equal(c, "http://"+host, app.Status.URL) })
 }
 
+func (f *fixture) publish(name, domain string) *appv1.App {
+	f.t.Helper()
+	f.configure(protocol.AdminConfig{BaseDomain: domain})
+	app := f.create(name, exposed)
+	awaitExposed(f.t, app, domain, "")
+	return app
+}
+
 func awaitHidden(t *testing.T, app *appv1.App) {
 	t.Helper()
 	await(t, app, func(c *assert.CollectT, stored *appv1.App) {
@@ -64,9 +72,7 @@ func TestTheAdminConfigMovesEveryExposedApp(t *testing.T) {
 
 func TestAnAppIsHiddenEvenWhenItsOtherChildrenAreRefused(t *testing.T) {
 	f := start(t)
-	f.configure(protocol.AdminConfig{BaseDomain: "apps.example"})
-	app := f.create("web", exposed)
-	awaitExposed(t, app, "apps.example", "")
+	app := f.publish("web", "apps.example")
 
 	f.stop()
 	f.refuseNewServices()
@@ -85,9 +91,7 @@ func TestHostsDoNotCollide(t *testing.T) {
 
 func TestLosingTheStoredConfigKeepsSitesUp(t *testing.T) {
 	f := start(t)
-	f.configure(protocol.AdminConfig{BaseDomain: "apps.example"})
-	app := f.create("web", exposed)
-	awaitExposed(t, app, "apps.example", "")
+	app := f.publish("web", "apps.example")
 
 	f.stop()
 	require.NoError(t, cluster.DeleteAllOf(t.Context(), &corev1.ConfigMap{}, client.InNamespace(f.namespace)))
