@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/appbahn/tunnel/platform/internal/manifest"
+	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/appbahn/tunnel/platform/internal/manifest"
+	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 	kubeyaml "sigs.k8s.io/yaml"
 
-	"github.com/appbahn/tunnel/platform/internal/manifest"
+	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
 )
 
 // TestMain fixes the seed before the flags are parsed, so that -rapid.seed overrides it.

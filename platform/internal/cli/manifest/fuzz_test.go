@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/appbahn/tunnel/platform/internal/manifest"
+	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
 )
 
 // FuzzParse holds that an error names its file, and that an object which was

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/appbahn/tunnel/platform/internal/manifest"
+	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
 	"github.com/appbahn/tunnel/protocol"
 )
 

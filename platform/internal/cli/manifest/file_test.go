@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/appbahn/tunnel/platform/internal/manifest"
+	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
 )
 
 func folderWith(t *testing.T, files map[string]string) string {
