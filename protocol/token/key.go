@@ -99,15 +99,20 @@ func ParsePrivateKey(text []byte) (*rsa.PrivateKey, error) {
 	return key, checkKey(&key.PublicKey)
 }
 
-// decodePEM first undoes what editors and YAML do to a key: a byte order
-// mark, other line ends and indentation.
-func decodePEM(text []byte) (*pem.Block, error) {
-	text = bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))
-	lines := bytes.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' })
+// NormalizePEM returns UTF-8 text with the line ends, indentation and byte order
+// marks that editors, YAML and cat leave in PEM made plain. encoding/pem finds
+// no block in such text, and stored keys and CA files have always been read so.
+func NormalizePEM(text []byte) []byte {
+	text = bytes.ReplaceAll(text, []byte("-----BEGIN"), []byte("\n-----BEGIN"))
+	lines := bytes.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' || r == '\ufeff' })
 	for i, line := range lines {
 		lines[i] = bytes.TrimSpace(line)
 	}
-	block, _ := pem.Decode(bytes.Join(lines, []byte("\n")))
+	return bytes.Join(lines, []byte("\n"))
+}
+
+func decodePEM(text []byte) (*pem.Block, error) {
+	block, _ := pem.Decode(NormalizePEM(text))
 	if block == nil {
 		return nil, errors.New("the key is not PEM")
 	}

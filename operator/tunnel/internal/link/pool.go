@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/appbahn/tunnel/protocol/token"
 )
 
 const (
@@ -77,26 +79,13 @@ func (l *Link) ReloadCA() error {
 	if old := l.pool.Load(); old.roots != nil && bytes.Equal(text, old.caText) {
 		return nil
 	}
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(plainPEM(text)) {
+	if err != nil || !roots.AppendCertsFromPEM(token.NormalizePEM(decoded)) {
 		return fmt.Errorf("the CA file %s holds no PEM certificate", l.config.CAFile)
 	}
 	l.pool.Swap(l.newPool(text, roots)).transport.CloseIdleConnections()
 	return nil
-}
-
-// plainPEM undoes what editors, YAML and cat do to certificates: UTF-16, byte
-// order marks, other line ends, indentation and a missing last line end.
-func plainPEM(text []byte) []byte {
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text); err == nil {
-		text = decoded
-	}
-	text = bytes.ReplaceAll(text, []byte("-----BEGIN"), []byte("\n-----BEGIN"))
-	lines := bytes.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' || r == '\ufeff' })
-	for i, line := range lines {
-		lines[i] = bytes.TrimSpace(line)
-	}
-	return bytes.Join(lines, []byte("\n"))
 }
 
 func checkConnect(_ context.Context, proxy *url.URL, _ *http.Request, reply *http.Response) error {
