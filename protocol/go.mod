@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/getkin/kin-openapi v0.154.0
 	github.com/lestrrat-go/jwx/v2 v2.1.7
+	github.com/spf13/pflag v1.0.10
 	github.com/stretchr/testify v1.12.1
 	pgregory.net/rapid v1.3.0
 )

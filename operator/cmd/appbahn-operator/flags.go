@@ -11,11 +11,12 @@ import (
 	"unicode"
 
 	"github.com/spf13/pflag"
+
+	"github.com/appbahn/tunnel/protocol/envflag"
 )
 
-const variableAnnotation = "variable"
-
-// definer makes each setting both a flag and a variable.
+// definer adds settings, each a flag with a variable. pflag's own types would
+// not do: released settings are trimmed, read in decimal, and split at spaces.
 type definer struct{ flags *pflag.FlagSet }
 
 // value is a [pflag.Value] that keeps its text, for the default in the help.
@@ -37,8 +38,8 @@ func (d definer) add(name, variable, usage string, v *value) *pflag.Flag {
 	if err := v.parse(v.text); err != nil {
 		panic(fmt.Sprintf("the default of --%s: %v", name, err))
 	}
-	flag := d.flags.VarPF(v, name, "", usage+" ($"+variable+")")
-	flag.Annotations = map[string][]string{variableAnnotation: {variable}}
+	flag := d.flags.VarPF(v, name, "", usage)
+	envflag.Bind(flag, variable)
 	return flag
 }
 
@@ -108,18 +109,9 @@ func (d definer) level(into *slog.Level, name, variable, usage string) {
 	}})
 }
 
-// load fills in from the environment what no flag has set. An empty variable counts as unset.
+// load fills in from the environment what no flag has set, and checks the result.
 func (s *settings) load(flags *pflag.FlagSet, getenv func(string) string) error {
-	var problems []error
-	flags.VisitAll(func(flag *pflag.Flag) {
-		for _, variable := range flag.Annotations[variableAnnotation] {
-			if text := getenv(variable); !flag.Changed && strings.TrimSpace(text) != "" {
-				if err := flag.Value.Set(text); err != nil {
-					problems = append(problems, fmt.Errorf("%s is %q: %w", variable, text, err))
-				}
-			}
-		}
-	})
+	problems := []error{envflag.Load(flags, getenv)}
 	s.noteUnusedFlags(flags)
 	if s.options.Tunnel.PlatformURL == "" {
 		problems = append(problems, errors.New("set the platform's address, with OPERATOR_TUNNEL_PLATFORMBASEURL or --platform-url"))

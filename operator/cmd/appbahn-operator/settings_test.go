@@ -99,7 +99,7 @@ func TestTheManualListsExactlyTheSettings(t *testing.T) {
 	require.NoError(t, err)
 	for _, flags := range []*pflag.FlagSet{doctor.InheritedFlags(), doctor.LocalFlags()} {
 		flags.VisitAll(func(flag *pflag.Flag) {
-			defined = append(defined, flag.Annotations[variableAnnotation][0]+" "+flag.Name+" "+flag.DefValue)
+			defined = append(defined, regexp.MustCompile(`\[\$(\w+)\]$`).FindStringSubmatch(flag.Usage)[1]+" "+flag.Name+" "+flag.DefValue)
 		})
 	}
 	require.ElementsMatch(t, defined, documented)

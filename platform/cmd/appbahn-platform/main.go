@@ -71,7 +71,8 @@ func initSecretsCommand() *cobra.Command {
 			return serve.InitSecrets(cmd.Context(), cmd.OutOrStdout(), namespace, databaseHost)
 		},
 	}
-	command.Flags().StringVar(&namespace, "namespace", kube.OwnNamespace(), "where to create them [PLATFORM_NAMESPACE]")
-	command.Flags().StringVar(&databaseHost, "database-host", "", "also create a password and URL for the PostgreSQL at this host [PLATFORM_DATABASE_HOST]")
+	command.Flags().StringVar(&namespace, "namespace", kube.OwnNamespace(), "where to create them")
+	command.Flags().StringVar(&databaseHost, "database-host", "", "also create a password and URL for the PostgreSQL at this host")
+	serve.BindVariables(command.Flags())
 	return command
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/appbahn/tunnel/protocol/envflag"
 )
 
 const (
@@ -31,9 +33,7 @@ type settings struct {
 	timeoutSet, retrySet bool
 }
 
-func variableOf(flag string) string {
-	return "APPBAHN_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-}
+func variableOf(flag string) string { return envflag.Name("APPBAHN", flag) }
 
 func (a *app) addGlobalFlags(root *cobra.Command) {
 	s, flags := &a.settings, root.PersistentFlags()
@@ -47,16 +47,10 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags.Var((*durationFlag)(&s.timeout), "timeout", "how long to wait for a result, or for the platform's reply; 0 is for ever")
 	flags.Var((*durationFlag)(&s.retryFor), "retry-for", "how long to retry while the platform is away")
 	flags.VarP(&a.format, "output", "o", "table, json or yaml")
-	flags.VisitAll(func(flag *pflag.Flag) {
-		flag.Usage += " [$" + variableOf(flag.Name) + "]"
-		flag.Annotations = map[string][]string{annotationVariable: {variableOf(flag.Name)}}
-	})
+	flags.VisitAll(func(flag *pflag.Flag) { envflag.Bind(flag, variableOf(flag.Name)) })
 	completeFlag(root, "cluster", a.completeClusters)
 	completeFlag(root, "output", oneOf(string(formatTable), string(formatJSON), string(formatYAML)))
 }
-
-// annotationVariable marks the flags that a variable can set.
-const annotationVariable = "variable"
 
 func (a *app) loadSettings(flags *pflag.FlagSet) error {
 	s := &a.settings
@@ -69,26 +63,20 @@ func (a *app) loadSettings(flags *pflag.FlagSet) error {
 		if flag.Changed && flag.Value.Type() == "string" && strings.TrimSpace(flag.Value.String()) == "" {
 			problems = append(problems, fmt.Errorf("--%s is empty", flag.Name))
 		}
-		if !flag.Changed && (!tokenFlag || !strings.HasPrefix(flag.Name, "token")) {
-			problems = append(problems, a.setFromVariable(flag))
-		}
 	})
-	s.timeoutSet, s.retrySet = flags.Changed("timeout"), flags.Changed("retry-for")
+	getenv := func(variable string) string {
+		// Either flag for the token hides both of its variables.
+		if tokenFlag && strings.HasPrefix(variable, variableOf("token")) {
+			return ""
+		}
+		return strings.TrimSpace(a.process.Getenv(variable))
+	}
+	problems = append(problems, envflag.Load(flags, getenv))
+	s.timeoutSet = s.timeoutFlag || getenv(variableOf("timeout")) != ""
+	s.retrySet = flags.Changed("retry-for") || getenv(variableOf("retry-for")) != ""
 	s.url = strings.TrimRight(s.url, "/")
 	if s.tokenOrigin = variableOf("token"); tokenFlag {
 		s.tokenOrigin = "--token"
 	}
 	return errors.Join(problems...)
-}
-
-func (a *app) setFromVariable(flag *pflag.Flag) error {
-	for _, variable := range flag.Annotations[annotationVariable] {
-		if text := strings.TrimSpace(a.process.Getenv(variable)); text != "" {
-			if err := flag.Value.Set(text); err != nil {
-				return fmt.Errorf("%s: %w", variable, err)
-			}
-			flag.Changed = true
-		}
-	}
-	return nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/appbahn/tunnel/platform"
 	"github.com/appbahn/tunnel/platform/internal/kube"
+	"github.com/appbahn/tunnel/protocol/envflag"
 )
 
 // Settings are the flags of `appbahn-platform serve`.
@@ -34,9 +35,7 @@ type Settings struct {
 }
 
 // Variable returns the environment variable that stands for a flag.
-func Variable(flag string) string {
-	return "PLATFORM_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-}
+func Variable(flag string) string { return envflag.Name("PLATFORM", flag) }
 
 // Bind adds every setting to flags.
 func (s *Settings) Bind(flags *pflag.FlagSet) {
@@ -76,7 +75,12 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	flags.IntVar(&limits.PendingKeys, "max-pending-keys", limits.PendingKeys, "most pending keys in all")
 	flags.DurationVar(&limits.PendingKeyTTL, "pending-key-ttl", limits.PendingKeyTTL, "how long a pending key stays without being offered")
 
-	flags.VisitAll(func(flag *pflag.Flag) { flag.Usage += " [" + Variable(flag.Name) + "]" })
+	BindVariables(flags)
+}
+
+// BindVariables gives each flag its [Variable].
+func BindVariables(flags *pflag.FlagSet) {
+	flags.VisitAll(func(flag *pflag.Flag) { envflag.Bind(flag, Variable(flag.Name)) })
 }
 
 func defaultDataDir() string {
@@ -97,18 +101,11 @@ func defaultDatabaseWait() time.Duration {
 
 // ReadEnvironment gives each flag that was not typed the value of its variable, and checks the numbers.
 func ReadEnvironment(flags *pflag.FlagSet, getenv func(string) string) error {
+	if err := envflag.Load(flags, getenv); err != nil {
+		return err
+	}
 	var errs []error
-	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Name == "help" {
-			return
-		}
-		// A value pasted from a file or a Secret often ends in a line break.
-		if text := strings.TrimSpace(getenv(Variable(flag.Name))); text != "" && !flag.Changed && flag.Value.Set(text) != nil {
-			errs = append(errs, fmt.Errorf("%s is %q, which is not %s", Variable(flag.Name), text, describeType(flag)))
-		} else if err := checkSign(flag); err != nil {
-			errs = append(errs, err)
-		}
-	})
+	flags.VisitAll(func(flag *pflag.Flag) { errs = append(errs, checkSign(flag)) })
 	return errors.Join(errs...)
 }
 
@@ -122,13 +119,6 @@ func (s *Settings) unusedFlags(flags *pflag.FlagSet) (causes []string) {
 		causes = append(causes, "--data-dir holds neither the database nor the admin token")
 	}
 	return causes
-}
-
-func describeType(flag *pflag.Flag) string {
-	if flag.Value.Type() == "duration" {
-		return "a duration such as 15s or 168h"
-	}
-	return "a whole number"
 }
 
 // checkSign refuses a zero limit, which the library would take for its default.
