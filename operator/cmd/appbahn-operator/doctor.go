@@ -36,10 +36,10 @@ func newDoctorCommand(s *settings, getenv func(string) string) *cobra.Command {
 			if watch > maxWatch {
 				return fmt.Errorf("--watch is %s, and may be %s at most", watch, maxWatch)
 			}
-			return diagnose(cmd.Context(), s, watch, cmd.OutOrStdout())
+			return s.translate(diagnose(cmd.Context(), s, watch, cmd.OutOrStdout()))
 		},
 	}
-	definer{cmd.Flags()}.duration(&watch, "watch", "OPERATOR_DOCTOR_WATCH", 35*time.Second, "how long to hold a test stream, to find a cap on response time")
+	newDefiner(cmd.Flags()).duration(&watch, "watch", "OPERATOR_DOCTOR_WATCH", 35*time.Second, "how long to hold a test stream, to find a cap on response time")
 	return cmd
 }
 
@@ -58,7 +58,7 @@ func diagnose(ctx context.Context, s *settings, watch time.Duration, out io.Writ
 	var verdict error
 	for _, findings := range []iter.Seq[tunnel.Finding]{slices.Values(s.checkKinds(ctx)), client.Diagnose(ctx, watch)} {
 		for finding := range findings {
-			if _, err := fmt.Fprintln(out, finding); err != nil {
+			if _, err := fmt.Fprintln(out, s.names.Translate(finding.String())); err != nil {
 				return err
 			}
 			if finding.Verdict == tunnel.VerdictFailed {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -12,12 +13,36 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/appbahn/tunnel/operator/internal/setting"
 	"github.com/appbahn/tunnel/protocol/envflag"
 )
 
 // definer adds settings, each a flag with a variable. pflag's own types would
 // not do: released settings are trimmed, read in decimal, and split at spaces.
-type definer struct{ flags *pflag.FlagSet }
+type definer struct {
+	flags *pflag.FlagSet
+	// variables holds each setting's variable, by the pointer to the field that it sets.
+	variables map[any]string
+}
+
+func newDefiner(flags *pflag.FlagSet) definer {
+	return definer{flags: flags, variables: map[any]string{}}
+}
+
+// names returns the variable of each defined field of the structs, by the name
+// that the library's messages use for it, such as Config.AllowHTTP.
+func (d definer) names(structs ...any) setting.Names {
+	names := setting.Names{}
+	for _, pointer := range structs {
+		holder := reflect.ValueOf(pointer).Elem()
+		for field, value := range holder.Fields() {
+			if variable, defined := d.variables[value.Addr().Interface()]; defined {
+				names[holder.Type().Name()+"."+field.Name] = variable
+			}
+		}
+	}
+	return names
+}
 
 // value is a [pflag.Value] that keeps its text, for the default in the help.
 type value struct {
@@ -34,17 +59,18 @@ func (v *value) Set(text string) error {
 	return v.parse(v.text)
 }
 
-func (d definer) add(name, variable, usage string, v *value) *pflag.Flag {
+func (d definer) add(into any, name, variable, usage string, v *value) *pflag.Flag {
 	if err := v.parse(v.text); err != nil {
 		panic(fmt.Sprintf("the default of --%s: %v", name, err))
 	}
 	flag := d.flags.VarPF(v, name, "", usage)
 	envflag.Bind(flag, variable)
+	d.variables[into] = variable
 	return flag
 }
 
 func (d definer) text(into *string, name, variable, preset, usage string) {
-	d.add(name, variable, usage, &value{"string", preset, func(text string) error {
+	d.add(into, name, variable, usage, &value{"string", preset, func(text string) error {
 		*into = text
 		return nil
 	}})
@@ -53,7 +79,7 @@ func (d definer) text(into *string, name, variable, preset, usage string) {
 // list replaces its default when it is first set, and grows after that.
 func (d definer) list(into *[]string, name, variable, preset, usage string) {
 	var flag *pflag.Flag
-	flag = d.add(name, variable, usage, &value{"list", preset, func(text string) error {
+	flag = d.add(into, name, variable, usage, &value{"list", preset, func(text string) error {
 		entries := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 		if len(entries) == 0 && text != "" { // An empty list would allow every namespace.
 			return errors.New("it names nothing")
@@ -67,7 +93,7 @@ func (d definer) list(into *[]string, name, variable, preset, usage string) {
 }
 
 func (d definer) toggle(into *bool, name, variable string, preset bool, usage string) {
-	d.add(name, variable, usage, &value{"bool", strconv.FormatBool(preset), func(text string) (err error) {
+	d.add(into, name, variable, usage, &value{"bool", strconv.FormatBool(preset), func(text string) (err error) {
 		if *into, err = strconv.ParseBool(text); err != nil {
 			return errors.New("it must be true or false")
 		}
@@ -76,7 +102,7 @@ func (d definer) toggle(into *bool, name, variable string, preset bool, usage st
 }
 
 func (d definer) count(into *int, name, variable string, preset int, usage string) {
-	d.add(name, variable, usage, &value{"int", strconv.Itoa(preset), func(text string) (err error) {
+	d.add(into, name, variable, usage, &value{"int", strconv.Itoa(preset), func(text string) (err error) {
 		if *into, err = strconv.Atoi(text); err != nil || *into <= 0 {
 			return errors.New("it must be a whole number above 0")
 		}
@@ -85,7 +111,7 @@ func (d definer) count(into *int, name, variable string, preset int, usage strin
 }
 
 func (d definer) duration(into *time.Duration, name, variable string, preset time.Duration, usage string) {
-	d.add(name, variable, usage, &value{"duration", shortDuration(preset), func(text string) (err error) {
+	d.add(into, name, variable, usage, &value{"duration", shortDuration(preset), func(text string) (err error) {
 		if *into, err = time.ParseDuration(text); err != nil || *into <= 0 {
 			return errors.New("it must be a time above 0, such as 30s or 2m")
 		}
@@ -101,7 +127,7 @@ func shortDuration(d time.Duration) string {
 var zeroUnits = regexp.MustCompile(`([hm])(0m)?0s$`)
 
 func (d definer) level(into *slog.Level, name, variable, usage string) {
-	d.add(name, variable, usage, &value{"string", "info", func(text string) error {
+	d.add(into, name, variable, usage, &value{"string", "info", func(text string) error {
 		if into.UnmarshalText([]byte(text)) != nil {
 			return errors.New("it must be " + usage)
 		}

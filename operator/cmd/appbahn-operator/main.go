@@ -43,7 +43,7 @@ func newCommand(getenv func(string) string) *cobra.Command {
 			if errors.Is(err, context.Canceled) && cmd.Context().Err() != nil {
 				return nil // Told to stop while it was starting.
 			}
-			return err
+			return s.translate(err)
 		},
 	}
 	root.CompletionOptions.DisableDefaultCmd = true

@@ -98,9 +98,28 @@ func (s *settings) installLogger() *slog.Logger {
 }
 
 func (s *settings) logHandler(level slog.Level) slog.Handler {
-	options := &slog.HandlerOptions{Level: level}
+	options := &slog.HandlerOptions{Level: level, ReplaceAttr: s.translateAttr}
 	if s.logFormat == "json" {
 		return slog.NewJSONHandler(os.Stderr, options)
 	}
 	return slog.NewTextHandler(os.Stderr, options)
+}
+
+// translate makes an error of the library name variables in place of fields.
+func (s *settings) translate(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(s.names.Translate(err.Error()))
+}
+
+// translateAttr does the same for a log line's message and errors.
+func (s *settings) translateAttr(_ []string, attr slog.Attr) slog.Attr {
+	switch value := attr.Value.Any().(type) {
+	case string:
+		return slog.String(attr.Key, s.names.Translate(value))
+	case error:
+		return slog.Any(attr.Key, s.translate(value))
+	}
+	return attr
 }

@@ -9,9 +9,11 @@ import (
 
 	"github.com/appbahn/tunnel/operator"
 	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/internal/setting"
 	"github.com/appbahn/tunnel/protocol"
 )
 
+// settings is what the flags and variables have set.
 type settings struct {
 	options operator.Options
 	webhook operator.WebhookOptions
@@ -23,6 +25,8 @@ type settings struct {
 	logFormat                   string
 	logLevel                    slog.Level
 
+	// names turns the fields that the library's messages name into their variables.
+	names setting.Names
 	// unusedFlags explains each typed flag that other settings leave without effect.
 	unusedFlags []string
 }
@@ -30,7 +34,7 @@ type settings struct {
 // define lists every setting. docs/operator-settings.md is held to it by a test.
 func (s *settings) define(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	d, o, t, w := definer{flags}, &s.options, &s.options.Tunnel, &s.webhook
+	d, o, t, w := newDefiner(flags), &s.options, &s.options.Tunnel, &s.webhook
 
 	d.text(&t.PlatformURL, "platform-url", "OPERATOR_TUNNEL_PLATFORMBASEURL", "", "the platform's address; required")
 	d.toggle(&t.AllowHTTP, "allow-http", "OPERATOR_TUNNEL_ALLOWHTTP", false, "allow http:// beyond loopback and .svc names")
@@ -64,4 +68,6 @@ func (s *settings) define(flags *pflag.FlagSet) {
 	d.text(&s.metricsListen, "metrics-listen", "OPERATOR_METRICS_LISTEN", "", "address of /metrics; off if unset")
 	d.text(&s.logFormat, "log-format", "OPERATOR_LOG_FORMAT", "text", "text or json")
 	d.level(&s.logLevel, "log-level", "OPERATOR_LOG_LEVEL", "debug, info, warn or error")
+
+	s.names = d.names(o, t, w)
 }

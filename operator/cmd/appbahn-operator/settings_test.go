@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"io"
+	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -143,4 +145,35 @@ func TestATypedFlagWithNoEffectIsNamed(t *testing.T) {
 	s, err = parse(t, env, "--webhook-service=hook", "--lease-duration=1m", "--webhook-listen=:9443")
 	require.NoError(t, err)
 	require.Empty(t, s.unusedFlags)
+}
+
+func TestEachFieldOfTheLibraryIsShownAsItsVariable(t *testing.T) {
+	s, err := parse(t, nil, "--platform-url=https://a.example")
+	require.NoError(t, err)
+	for field, variable := range map[string]string{
+		"Config.PlatformURL": "OPERATOR_TUNNEL_PLATFORMBASEURL", "Config.AllowHTTP": "OPERATOR_TUNNEL_ALLOWHTTP",
+		"Config.CAFile": "OPERATOR_TUNNEL_CAFILE", "Config.ShutdownGrace": "OPERATOR_SHUTDOWN_GRACE",
+		"Options.AllowedKinds": "OPERATOR_ALLOWED_KINDS", "Options.AllowedNamespaces": "OPERATOR_ALLOWED_NAMESPACES",
+		"Options.DeniedNamespaces": "OPERATOR_DENIED_NAMESPACES", "Options.Namespace": "OPERATOR_NAMESPACE",
+		"Options.Adopt": "OPERATOR_ADOPT", "Options.CommandTimeout": "OPERATOR_COMMAND_TIMEOUT",
+		"WebhookOptions.Listen": "OPERATOR_WEBHOOK_LISTEN", "WebhookOptions.Service": "OPERATOR_WEBHOOK_SERVICE",
+		"WebhookOptions.URL": "OPERATOR_WEBHOOK_URL", "WebhookOptions.PodName": "OPERATOR_POD_NAME",
+	} {
+		require.EqualError(t, s.translate(errors.New("check "+field+".")), "check "+variable+".")
+	}
+}
+
+func TestLogsNameVariables(t *testing.T) {
+	s, err := parse(t, nil, "--platform-url=https://a.example")
+	require.NoError(t, err)
+	var out strings.Builder
+	logger := slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{ReplaceAttr: s.translateAttr}))
+	logger.Warn("raise Config.Concurrency", "error", errors.New("read Config.CAFile"), "tries", 2)
+	require.Contains(t, out.String(), `msg="raise OPERATOR_TUNNEL_CONCURRENCY" error="read OPERATOR_TUNNEL_CAFILE" tries=2`)
+}
+
+func TestAnErrorAtTheStartNamesTheVariable(t *testing.T) {
+	_, err := execute(environment{"KUBECONFIG": filepath.Join(t.TempDir(), "missing")}, "doctor", "--platform-url=http://platform.example")
+	require.ErrorContains(t, err, "OPERATOR_TUNNEL_ALLOWHTTP")
+	require.NotContains(t, err.Error(), "Config.")
 }
