@@ -11,7 +11,6 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
-    - depguard
     - durationcheck
     - errorlint
     - gocheckcompilerdirectives
@@ -32,20 +31,6 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    depguard:
-      rules:
-        jwx:
-          files: ["!**/protocol/token/*.go", "!$test"]
-          deny:
-            - pkg: github.com/lestrrat-go/jwx
-              desc: only protocol/token may know the JWT library
-        tunnel-client:
-          files: ["**/operator/tunnel/**"]
-          deny:
-            - pkg: k8s.io
-              desc: the tunnel client also runs without Kubernetes
-            - pkg: sigs.k8s.io
-              desc: the tunnel client also runs without Kubernetes
     govet:
       enable: [nilness, sortslice, unusedwrite]
     nolintlint:

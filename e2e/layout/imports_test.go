@@ -1,0 +1,114 @@
+package layout
+
+import (
+	"fmt"
+	"maps"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const modulePrefix = "github.com/appbahn/tunnel/"
+
+// rule forbids imports. Its patterns are regular expressions that match a
+// package and those below it. The project's own paths have no module prefix.
+type rule struct {
+	why string
+	// from selects the packages that the rule binds, less those of except.
+	from, except string
+	to           string
+	// direct allows reaching the forbidden packages through others.
+	direct bool
+}
+
+var rules = []rule{
+	{why: "both ends build on the protocol", from: "protocol", to: "platform|operator|e2e"},
+	{why: "the protocol also serves programs without Kubernetes", from: "protocol", to: `(sigs\.)?k8s\.io`},
+	{why: "the two ends share only the protocol", from: "platform", to: "operator|e2e"},
+	{why: "the two ends share only the protocol", from: "operator", to: "platform|e2e"},
+	{why: "the tunnel client also runs without Kubernetes", from: "operator/tunnel", to: `operator/(internal|api)|(sigs\.)?k8s\.io`},
+	{why: "the JWT library must stay replaceable", from: "protocol|platform|operator", except: "protocol/token", to: `github\.com/lestrrat-go`, direct: true},
+	{why: "all SQL is in the store", from: "platform", except: "platform/internal/store", to: `gorm\.io`, direct: true},
+}
+
+// graph maps each package to those that it imports. Tests are left out.
+type graph map[string][]string
+
+func loadGraph(t *testing.T) graph {
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "work")
+	list.Stderr = t.Output()
+	output, err := list.Output()
+	require.NoError(t, err)
+	g := graph{}
+	for line := range strings.Lines(strings.ReplaceAll(string(output), modulePrefix, "")) {
+		paths := strings.Fields(line)
+		g[paths[0]] = paths[1:]
+	}
+	return g
+}
+
+// matching returns the packages that match the pattern, in order.
+func (g graph) matching(pattern string) []string {
+	matches := regexp.MustCompile("^(" + pattern + ")(/|$)").MatchString
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(g)), func(path string) bool { return !matches(path) })
+}
+
+// violations returns a chain of imports for each package that breaks the rule.
+func (g graph) violations(r rule) (chains []string) {
+	forbidden, exempt := g.matching(r.to), g.matching(r.except)
+	for _, path := range g.matching(r.from) {
+		if slices.Contains(exempt, path) {
+			continue
+		}
+		if chain := g.shortestChain(path, forbidden); len(chain) == 2 || (len(chain) > 2 && !r.direct) {
+			chains = append(chains, strings.Join(chain, " -> "))
+		}
+	}
+	return chains
+}
+
+func (g graph) shortestChain(from string, targets []string) []string {
+	seen := map[string]bool{from: true}
+	for queue := [][]string{{from}}; len(queue) > 0; queue = queue[1:] {
+		chain := queue[0]
+		for _, next := range g[chain[len(chain)-1]] {
+			if seen[next] {
+				continue
+			}
+			seen[next] = true
+			longer := append(slices.Clone(chain), next)
+			if slices.Contains(targets, next) {
+				return longer
+			}
+			queue = append(queue, longer)
+		}
+	}
+	return nil
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	g := loadGraph(t)
+	for _, r := range rules {
+		t.Run(r.why, func(t *testing.T) {
+			require.NotEmpty(t, g.matching(r.from), "the rule binds no package")
+			require.NotEmpty(t, g.matching(r.to), "the rule forbids no package")
+			require.Empty(t, g.violations(r))
+		})
+	}
+}
+
+func TestAForbiddenImportIsFoundWithItsChain(t *testing.T) {
+	g := graph{"core": {"helper"}, "core/part": {"layer/part"}, "corelike": {"layer"}, "helper": {"layer"}, "layer": nil, "layer/part": nil}
+	for r, want := range map[rule]string{
+		{from: "core", to: "layer"}:                      "[core -> helper -> layer core/part -> layer/part]",
+		{from: "core", to: "layer", direct: true}:        "[core/part -> layer/part]",
+		{from: "core", except: "core/part", to: "layer"}: "[core -> helper -> layer]",
+		{from: "layer", to: "core"}:                      "[]",
+	} {
+		require.Equal(t, want, fmt.Sprint(g.violations(r)), "%+v", r)
+	}
+}
