@@ -135,7 +135,7 @@ func (c *Config) complete() error {
 		fill("Limits.EventsPerCluster", &limits.EventsPerCluster, defaults.Limits.EventsPerCluster),
 	)
 	if err == nil && c.Keepalive < minKeepalive {
-		err = fmt.Errorf("the keepalive interval is %s and must be at least %s", c.Keepalive, minKeepalive)
+		err = fmt.Errorf("the keepalive interval is %s and must be at least %s (Config.Keepalive)", c.Keepalive, minKeepalive)
 	}
 	return err
 }

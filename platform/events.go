@@ -11,6 +11,7 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
 	"github.com/appbahn/tunnel/platform/internal/mirror"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -39,11 +40,20 @@ func HandleEvent[Event any](p *Platform, eventType protocol.EventType, handle fu
 				return fmt.Errorf("payload: %w", jsoncheck.Explain(err))
 			}
 		}
-		if err = handle(ctx, clusterName, event); errors.Is(err, ErrRetry) {
-			return protocol.NewProblem(http.StatusServiceUnavailable, protocol.CodeUnavailable, "%v", err)
-		}
-		return err
+		return markRetry(handle(ctx, clusterName, event))
 	})
+}
+
+// markRetry tells the mirror which of a handler's errors fail the whole batch:
+// ErrRetry, and a 503 problem such as one that a [Sender] returned.
+func markRetry(err error) error {
+	if errors.Is(err, ErrRetry) {
+		return errors.Join(mirror.ErrRetry, refusal.New(protocol.CodeUnavailable, "%v", err))
+	}
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok && problem.Status == http.StatusServiceUnavailable {
+		return errors.Join(mirror.ErrRetry, problem)
+	}
+	return err
 }
 
 type eventHandlers struct {

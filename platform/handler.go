@@ -9,6 +9,7 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/adminapi"
 	"github.com/appbahn/tunnel/platform/internal/console"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/tunnelapi"
 	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
@@ -53,13 +54,13 @@ func (p *Platform) AdminHandler() http.Handler {
 func (p *Platform) newEcho() *echo.Echo { return web.NewEcho(p.config.Logger, p.metrics.Refusals) }
 
 func (p *Platform) bodyLimits() web.Body {
-	return web.Body{MaxBytes: p.config.Limits.BodyBytes, Setting: "PLATFORM_MAX_BODY_BYTES", MaxDepth: p.config.Limits.JSONDepth}
+	return web.Body{MaxBytes: p.config.Limits.BodyBytes, Setting: "Config.Limits.BodyBytes", MaxDepth: p.config.Limits.JSONDepth}
 }
 
 func (p *Platform) tunnelAPI() *tunnelapi.API {
 	return &tunnelapi.API{
 		Clusters: p.clusters, Queue: p.queue, Mirror: p.mirror, Hub: p.hub, Body: p.bodyLimits(),
-		RegisterBody: web.Body{MaxBytes: p.config.Limits.RegisterBytes, Setting: "PLATFORM_MAX_REGISTER_BYTES", MaxDepth: p.config.Limits.JSONDepth},
+		RegisterBody: web.Body{MaxBytes: p.config.Limits.RegisterBytes, Setting: "Config.Limits.RegisterBytes", MaxDepth: p.config.Limits.JSONDepth},
 	}
 }
 
@@ -87,7 +88,7 @@ func (p *Platform) adminAPI(pages *console.Console) *adminapi.API {
 func (p *Platform) askEmbedder(r *http.Request) (admin.Principal, error) {
 	principal, err := p.config.AuthenticateAdmin(r)
 	if _, worded := errors.AsType[*protocol.Problem](err); err != nil && !worded {
-		err = protocol.NewProblem(http.StatusUnauthorized, protocol.CodeUnauthenticated, "%v", err)
+		err = refusal.Unauthenticated("%v", err)
 	}
 	// With no name its commands would pass for the platform's own, and go unaudited.
 	principal.Name = cmp.Or(principal.Name, "unnamed")

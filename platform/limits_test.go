@@ -53,7 +53,7 @@ func TestTheLimitOnARegistrationsBody(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, p *replica) {
 		over := padded(registration("over", 0), 16<<10+1)
 		for _, reply := range []reply{p.register(over), p.register(over, withoutLength), p.register(gzipped(t, over), asGzip)} {
-			reply.refused(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge, "16384", "PLATFORM_MAX_REGISTER_BYTES")
+			reply.refused(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge, "16384", "Config.Limits.RegisterBytes")
 		}
 		p.register(padded(registration("within", 0), 16<<10)).is(http.StatusOK)
 		require.Equal(t, []string{"within"}, p.clusterNames(admin.ClusterFilter{}))
@@ -81,7 +81,7 @@ func TestTheLimitOnEveryOtherBody(t *testing.T) {
 		o, _ := p.connected("prod")
 		over := padded(`{"clusterName":"prod","type":"ping","all":true}`, limit+1)
 		for _, reply := range slices.Concat(callsWithBodies(o, over), callsWithBodies(o, over, withoutLength), callsWithBodies(o, gzipped(t, over), asGzip)) {
-			reply.refused(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge, "32768", "PLATFORM_MAX_BODY_BYTES")
+			reply.refused(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge, "32768", "Config.Limits.BodyBytes")
 		}
 		require.Empty(t, p.commands("prod", admin.CommandFilter{}))
 		p.tryEnqueue("prod", over[:limit]).accepted()
@@ -105,10 +105,10 @@ func TestTheLimitOnNesting(t *testing.T) {
 		nested := func(depth int) string {
 			return `{"type":"ping","payload":{"a":` + strings.Repeat("[", depth-2) + strings.Repeat("]", depth-2) + `}}`
 		}
-		p.register(nested(201)).invalid("200", "PLATFORM_MAX_JSON_DEPTH")
+		p.register(nested(201)).invalid("200", "Config.Limits.JSONDepth")
 		for _, reply := range callsWithBodies(o, nested(201)) {
 			if !reply.isFromCheck() {
-				reply.invalid("200", "PLATFORM_MAX_JSON_DEPTH")
+				reply.invalid("200", "Config.Limits.JSONDepth")
 			}
 		}
 		require.Empty(t, p.commands("prod", admin.CommandFilter{}))
@@ -124,7 +124,7 @@ func TestTheLimitOnACommandsObjects(t *testing.T) {
 		for _, commandType := range []protocol.CommandType{protocol.CommandApply, protocol.CommandDiff, protocol.CommandDelete} {
 			request := applyRequest(slices.Repeat([]string{object}, 1001)...)
 			request.Type = commandType
-			p.tryEnqueue("prod", request).invalid("1000", "PLATFORM_MAX_COMMAND_OBJECTS")
+			p.tryEnqueue("prod", request).invalid("1000", "Config.Limits.CommandObjects")
 			request.Payload = []byte(`{"objects":[` + object + `],"series":"` + strings.Repeat("s", 129) + `"}`)
 			p.tryEnqueue("prod", request).invalid("series", "128")
 		}
@@ -141,7 +141,7 @@ func TestTheLimitOnUnfinishedCommands(t *testing.T) {
 		first := a.tryEnqueue("prod", pingRequest(), key).accepted().CorrelationID
 		for _, reply := range atOnce(12, func(i int) reply { return []*replica{a, b}[i%2].tryEnqueue("prod", pingRequest()) }) {
 			if reply.err != nil {
-				reply.refused(http.StatusTooManyRequests, protocol.CodeQueueFull, "5", "PLATFORM_MAX_UNFINISHED_COMMANDS")
+				reply.refused(http.StatusTooManyRequests, protocol.CodeQueueFull, "5", "Config.Limits.UnfinishedCommands")
 			}
 		}
 		ids := a.commandIDs("prod", admin.CommandFilter{})

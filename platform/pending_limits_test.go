@@ -31,7 +31,7 @@ func TestTheLimitOnPendingKeysOfOneName(t *testing.T) {
 		a.register(registration("prod", 100)).is(http.StatusOK)
 		for _, reply := range atOnce(12, func(i int) reply { return []*replica{a, b}[i%2].register(registration("prod", i)) }) {
 			if reply.err != nil {
-				reply.refused(http.StatusTooManyRequests, protocol.CodeTooManyPending, "5", "PLATFORM_MAX_PENDING_KEYS_PER_NAME")
+				reply.refused(http.StatusTooManyRequests, protocol.CodeTooManyPending, "5", "Config.Limits.PendingKeysPerName")
 			}
 		}
 		keys := must(a.admin.GetCluster(a.ctx, "prod"))(t).PendingKeys
@@ -48,7 +48,7 @@ func TestTheLimitOnAllPendingKeys(t *testing.T) {
 		a.register(registration("known", 0)).is(http.StatusOK)
 		for _, reply := range atOnce(12, func(i int) reply { return []*replica{a, b}[i%2].register(registration(fmt.Sprint("edge-", i), i)) }) {
 			if reply.err != nil {
-				reply.refused(http.StatusTooManyRequests, protocol.CodeTooManyPending, "4", "PLATFORM_MAX_PENDING_KEYS")
+				reply.refused(http.StatusTooManyRequests, protocol.CodeTooManyPending, "4", "Config.Limits.PendingKeys")
 			}
 		}
 		require.Equal(t, &admin.Fleet{Total: 4, Pending: 4, PendingKeys: 4}, must(a.admin.Fleet(a.ctx))(t))
@@ -82,7 +82,7 @@ func TestAFloodOfRegistrationsIsSlowedAndHoldsNobodyElseUp(t *testing.T) {
 					admitted++
 					continue
 				}
-				problem := reply.refused(http.StatusTooManyRequests, protocol.CodeRateLimited, "PLATFORM_PENDING_KEYS_PER_SECOND")
+				problem := reply.refused(http.StatusTooManyRequests, protocol.CodeRateLimited, "Config.Limits.PendingKeysPerSecond")
 				require.Positive(t, problem.RetryAfter)
 			}
 		}

@@ -20,8 +20,10 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/mirror"
 	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/readiness"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/wake"
+	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -126,7 +128,7 @@ func (p *Platform) Start(ctx context.Context) error {
 // cannot reach its database.
 func (p *Platform) Ready(ctx context.Context) error {
 	if p.stopping.Load() {
-		return dispatch.ErrShuttingDown
+		return web.AsProblem(refusal.ErrShuttingDown)
 	}
 	_, err := p.ping(ctx)
 	return err

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -64,7 +66,7 @@ func (s Sender[Payload, Result]) EnqueueMany(ctx context.Context, clusterName st
 	}
 	commands, err := s.queue.Enqueue(ctx, clusterName, requests...)
 	if err != nil {
-		return nil, err
+		return nil, web.AsProblem(err)
 	}
 	ids := make([]string, len(commands))
 	for i, command := range commands {
@@ -86,7 +88,7 @@ func (s Sender[Payload, Result]) EnqueueTx(ctx context.Context, tx *sql.Tx, clus
 
 func firstID(commands []*store.Command, err error) (string, error) {
 	if err != nil {
-		return "", err
+		return "", web.AsProblem(err)
 	}
 	return commands[0].ID, nil
 }
@@ -94,7 +96,7 @@ func firstID(commands []*store.Command, err error) (string, error) {
 func (s Sender[Payload, Result]) request(payload Payload, options []Option) (queue.Request, error) {
 	encoded, err := json.Marshal(payload)
 	if err != nil {
-		return queue.Request{}, protocol.Invalid("encode the payload of %s: %v", s.commandType, err)
+		return queue.Request{}, web.AsProblem(refusal.Invalid("encode the payload of %s: %v", s.commandType, err))
 	}
 	request := queue.Request{Type: s.commandType, Payload: encoded, Marshalled: true}
 	for _, option := range options {
@@ -112,7 +114,7 @@ func (s Sender[Payload, Result]) Await(ctx context.Context, correlationID string
 	var result Result
 	final, err := s.queue.Await(ctx, correlationID)
 	if err != nil {
-		return result, err
+		return result, web.AsProblem(err)
 	}
 	var response protocol.Response
 	if final.Response != nil {

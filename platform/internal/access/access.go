@@ -6,14 +6,13 @@ import (
 	"crypto/rand"
 	"crypto/subtle"
 	"errors"
-	"net/http"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
-	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -49,14 +48,10 @@ func NewSecret(purpose string) string {
 	return "appbahn_" + purpose + "_" + strings.ToLower(rand.Text()+rand.Text())
 }
 
-func unauthenticated(detail string) error {
-	return protocol.NewProblem(http.StatusUnauthorized, protocol.CodeUnauthenticated, "%s", detail)
-}
-
 // Authenticate returns the holder of an admin token.
 func (s *Service) Authenticate(ctx context.Context, secret string) (admin.Principal, error) {
 	if secret == "" {
-		return admin.Principal{}, unauthenticated("the request has no admin token")
+		return admin.Principal{}, refusal.Unauthenticated("the request has no admin token")
 	}
 	return s.holder(ctx, store.HashSecret(secret))
 }
@@ -68,13 +63,13 @@ func (s *Service) holder(ctx context.Context, hash string) (admin.Principal, err
 	token, err := lookUp(ctx, s, hash, s.store.AdminTokenByHash)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
-		return admin.Principal{}, unauthenticated("the admin token is not known")
+		return admin.Principal{}, refusal.Unauthenticated("the admin token is not known")
 	case err != nil:
 		return admin.Principal{}, err
 	case token.RevokedAt != nil:
-		return admin.Principal{}, unauthenticated("the admin token was revoked")
+		return admin.Principal{}, refusal.Unauthenticated("the admin token was revoked")
 	case token.ExpiresAt != nil && !token.ExpiresAt.After(time.Now()):
-		return admin.Principal{}, unauthenticated("the admin token has expired")
+		return admin.Principal{}, refusal.Unauthenticated("the admin token has expired")
 	}
 	return admin.Principal{Name: token.Name, Role: token.Role}, nil
 }
@@ -107,7 +102,7 @@ func (s *Service) SignIn(ctx context.Context, adminToken string) (secret string,
 func (s *Service) Principal(ctx context.Context, secret string) (admin.Principal, error) {
 	session, err := lookUp(ctx, s, store.HashSecret(secret), s.store.ConsoleSession)
 	if errors.Is(err, store.ErrNotFound) {
-		return admin.Principal{}, unauthenticated("the session has ended; sign in again")
+		return admin.Principal{}, refusal.Unauthenticated("the session has ended; sign in again")
 	}
 	if err != nil {
 		return admin.Principal{}, err
@@ -127,7 +122,7 @@ func (s *Service) SignOut(ctx context.Context, secret string) error {
 func TTL(seconds int64) (time.Duration, error) {
 	const tenYears = 10 * 365 * 24 * 60 * 60
 	if seconds < 0 || seconds > tenYears {
-		return 0, protocol.Invalid("ttlSeconds must be between 0 and %d, which is 10 years", tenYears)
+		return 0, refusal.Invalid("ttlSeconds must be between 0 and %d, which is 10 years", tenYears)
 	}
 	return time.Duration(seconds) * time.Second, nil
 }

@@ -3,9 +3,9 @@ package access
 import (
 	"context"
 	"errors"
-	"net/http"
 	"regexp"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -21,9 +21,9 @@ func (s *Service) CreateAdminToken(ctx context.Context, actor string, request ad
 	case err != nil:
 		return nil, err
 	case !tokenName.MatchString(request.Name):
-		return nil, protocol.Invalid("name %.80q must be 1 to 128 letters, digits and inner . _ @ -", request.Name)
+		return nil, refusal.Invalid("name %.80q must be 1 to 128 letters, digits and inner . _ @ -", request.Name)
 	case request.Role != admin.RoleAdmin && request.Role != admin.RoleViewer:
-		return nil, protocol.Invalid("role must be viewer or admin, not %.40q", request.Role)
+		return nil, refusal.Invalid("role must be viewer or admin, not %.40q", request.Role)
 	}
 	secret := NewSecret("admin")
 	row := store.AdminToken{Name: request.Name, Hash: store.HashSecret(secret), Role: request.Role, CreatedBy: actor, CreatedAt: store.Now()}
@@ -36,7 +36,7 @@ func (s *Service) CreateAdminToken(ctx context.Context, actor string, request ad
 			func(tx *store.Store) error { return tx.CreateAdminToken(ctx, &row) })
 	}
 	if errors.Is(err, store.ErrExists) {
-		return nil, protocol.NewProblem(http.StatusConflict, protocol.CodeConflict,
+		return nil, refusal.New(protocol.CodeConflict,
 			"the name %s is taken; a name is never used twice, so that the audit trail stays clear", row.Name)
 	}
 	token := adminTokenView(row)

@@ -6,14 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
-	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -26,7 +25,7 @@ func (s *Service) CreateJoinToken(ctx context.Context, actor string, request adm
 		return nil, err
 	}
 	if request.Uses < 0 || request.Uses > maxJoinTokenUses {
-		return nil, protocol.Invalid("uses must be between 1 and %d", maxJoinTokenUses)
+		return nil, refusal.Invalid("uses must be between 1 and %d", maxJoinTokenUses)
 	}
 	secret, now := NewSecret("join"), store.Now()
 	row := store.JoinToken{
@@ -70,7 +69,7 @@ func joinTokenView(row store.JoinToken) admin.JoinToken {
 
 func named(what, name string, err error) error {
 	if errors.Is(err, store.ErrNotFound) {
-		return protocol.NewProblem(http.StatusNotFound, protocol.CodeNotFound, "there is no %s %.80q", what, name)
+		return refusal.NotFound(what, name)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/mirror"
 	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/readiness"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/wake"
 	"github.com/appbahn/tunnel/platform/internal/web"
@@ -93,7 +94,7 @@ func (a *API) authorized(handle func(call) error) echo.HandlerFunc {
 		}
 		reads := c.Request().Method == http.MethodGet
 		if principal.Role != admin.RoleAdmin && (principal.Role != admin.RoleViewer || !reads) {
-			return protocol.NewProblem(http.StatusForbidden, protocol.CodeForbidden,
+			return refusal.New(protocol.CodeForbidden,
 				"%.80q has the role %.40q, which does not allow this call", principal.Name, principal.Role)
 		}
 		request := call{Context: c, principal: principal, actor: store.Text(principal.Name, 256), cluster: c.Param("cluster")}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/web"
-	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -35,7 +35,7 @@ func (c call) id() string {
 func (c call) wait() (time.Duration, error) {
 	wait, err := time.ParseDuration(cmp.Or(c.QueryParam("wait"), "0"))
 	if err != nil || wait < 0 {
-		return 0, protocol.Invalid("wait must be a duration such as 10s, not %.40q", c.QueryParam("wait"))
+		return 0, refusal.Invalid("wait must be a duration such as 10s, not %.40q", c.QueryParam("wait"))
 	}
 	return min(wait, admin.MaxWait), nil
 }
@@ -43,7 +43,7 @@ func (c call) wait() (time.Duration, error) {
 func (c call) flag(name string) (bool, error) {
 	set, err := strconv.ParseBool(cmp.Or(c.QueryParam(name), "false"))
 	if err != nil {
-		return false, protocol.Invalid("%s must be true or false, not %.40q", name, c.QueryParam(name))
+		return false, refusal.Invalid("%s must be true or false, not %.40q", name, c.QueryParam(name))
 	}
 	return set, nil
 }
@@ -52,7 +52,7 @@ func (c call) flag(name string) (bool, error) {
 func (c call) page() (admin.Page, error) {
 	size, err := strconv.Atoi(cmp.Or(c.QueryParam("pageSize"), "0"))
 	if err != nil || size < 0 {
-		return admin.Page{}, protocol.Invalid("pageSize must be a number from 1 to %d, not %.40q", admin.MaxPageSize, c.QueryParam("pageSize"))
+		return admin.Page{}, refusal.Invalid("pageSize must be a number from 1 to %d, not %.40q", admin.MaxPageSize, c.QueryParam("pageSize"))
 	}
 	return admin.Page{Size: min(cmp.Or(size, admin.DefaultPageSize), admin.MaxPageSize), Token: c.QueryParam("pageToken")}, nil
 }

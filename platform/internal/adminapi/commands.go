@@ -7,8 +7,8 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/access"
 	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/web"
-	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -111,10 +111,10 @@ func (c call) commandFilter() (filter admin.CommandFilter, err error) {
 	}
 	state, order := admin.CommandState(c.QueryParam("state")), c.QueryParam("order")
 	if state != "" && state != admin.StateQueued && state != admin.StateDelivered && !state.Final() {
-		return filter, protocol.Invalid("state must be Queued, Delivered, Succeeded, Failed, Expired or Cancelled, not %.40q", state)
+		return filter, refusal.Invalid("state must be Queued, Delivered, Succeeded, Failed, Expired or Cancelled, not %.40q", state)
 	}
 	if order != "" && order != "asc" && order != "desc" {
-		return filter, protocol.Invalid("order must be asc or desc, not %.40q", order)
+		return filter, refusal.Invalid("order must be asc or desc, not %.40q", order)
 	}
 	return admin.CommandFilter{State: state, Unfinished: unfinished, NewestFirst: order == "desc"}, nil
 }

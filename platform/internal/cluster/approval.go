@@ -2,9 +2,9 @@ package cluster
 
 import (
 	"context"
-	"net/http"
 	"strings"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -58,13 +58,13 @@ func normalFingerprint(typed string) string { return strings.ToLower(strings.Tri
 
 func offeredKey(ctx context.Context, tx *store.Store, name, fingerprint string) (*store.OfferedKey, error) {
 	if fingerprint = normalFingerprint(fingerprint); fingerprint == "" {
-		return nil, protocol.Invalid("fingerprint is missing")
+		return nil, refusal.Invalid("fingerprint is missing")
 	}
 	keys, err := tx.OfferedKeys(ctx, name)
 	if key := findKey(keys, fingerprint); key != nil || err != nil {
 		return key, err
 	}
-	return nil, protocol.NewProblem(http.StatusConflict, protocol.CodeKeyNotOffered,
+	return nil, refusal.New(protocol.CodeKeyNotOffered,
 		"cluster %s has no pending key with the fingerprint %.80q", name, fingerprint)
 }
 

@@ -2,9 +2,9 @@ package cluster
 
 import (
 	"context"
-	"net/http"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/token"
@@ -31,15 +31,15 @@ const (
 // once on every replica.
 func (s *Service) Authenticate(ctx context.Context, bearer string, pace Pace) (*Caller, error) {
 	if bearer == "" {
-		return nil, unauthenticated("the request has no bearer token")
+		return nil, refusal.Unauthenticated("the request has no bearer token")
 	}
 	credential, err := s.verified.read(bearer, time.Now())
 	if err != nil {
-		return nil, unauthenticated("%v", err)
+		return nil, refusal.Unauthenticated("%v", err)
 	}
 	name := credential.claims.ClusterName
 	if err := protocol.ValidateClusterName(name); err != nil {
-		return nil, unauthenticated("the token's issuer: %v", err)
+		return nil, refusal.Unauthenticated("the token's issuer: %v", err)
 	}
 	reads := s.prompt
 	if pace == Unhurried {
@@ -50,7 +50,7 @@ func (s *Service) Authenticate(ctx context.Context, bearer string, pace Pace) (*
 		return nil, err
 	}
 	if identity == nil {
-		return nil, unauthenticated("cluster %s is not registered", name)
+		return nil, refusal.Unauthenticated("cluster %s is not registered", name)
 	}
 	switch {
 	case credential.signedBy(identity.Fingerprint, identity.PublicKey):
@@ -85,27 +85,23 @@ func (s *Service) explainStranger(ctx context.Context, identity *store.Identity,
 		if key.Rejected {
 			return revoked(identity.Name)
 		}
-		return protocol.NewProblem(http.StatusForbidden, protocol.CodePending,
+		return refusal.New(protocol.CodePending,
 			"this key waits for approval: appbahnctl clusters approve %s --fingerprint %s", identity.Name, key.Fingerprint)
 	}
-	return unauthenticated("%v", token.ErrSignature)
+	return refusal.Unauthenticated("%v", token.ErrSignature)
 }
 
 func revoked(name string) error {
-	return protocol.NewProblem(http.StatusForbidden, protocol.CodeRevoked, "an admin has revoked this key of cluster %s", name)
-}
-
-func unauthenticated(format string, args ...any) error {
-	return protocol.NewProblem(http.StatusUnauthorized, protocol.CodeUnauthenticated, format, args...)
+	return refusal.New(protocol.CodeRevoked, "an admin has revoked this key of cluster %s", name)
 }
 
 // CheckName refuses a request that speaks for another cluster than its token.
 func (c *Caller) CheckName(name string) error {
 	if name == "" {
-		return protocol.Invalid("clusterName is missing")
+		return refusal.Invalid("clusterName is missing")
 	}
 	if name != c.Cluster.Name {
-		return protocol.NewProblem(http.StatusForbidden, protocol.CodeClusterMismatch,
+		return refusal.New(protocol.CodeClusterMismatch,
 			"clusterName is %.80q, but the token was issued by %s", name, c.Cluster.Name)
 	}
 	return nil

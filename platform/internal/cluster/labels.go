@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
-	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -19,11 +19,11 @@ const maxLabels = 64
 // ValidateLabels holds labels to Kubernetes' rules, so that a selector can name them.
 func ValidateLabels(set map[string]string) error {
 	if len(set) > maxLabels {
-		return protocol.Invalid("a cluster can have at most %d labels", maxLabels)
+		return refusal.Invalid("a cluster can have at most %d labels", maxLabels)
 	}
 	for _, key := range slices.Sorted(maps.Keys(set)) {
 		if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(set[key])...); len(faults) > 0 {
-			return protocol.Invalid("label %.80q=%.80q: %s", key, set[key], faults[0])
+			return refusal.Invalid("label %.80q=%.80q: %s", key, set[key], faults[0])
 		}
 	}
 	return nil
@@ -36,10 +36,10 @@ func ParseSelector(text string) (selector labels.Selector, err error) {
 	}
 	// The parser takes a NUL for the end, and would match more than was asked.
 	if strings.ContainsRune(text, 0) || len(text) > 4096 {
-		return nil, protocol.Invalid("the selector has a NUL or is over 4096 bytes")
+		return nil, refusal.Invalid("the selector has a NUL or is over 4096 bytes")
 	}
 	if selector, err = labels.Parse(text); err != nil {
-		return nil, protocol.Invalid("selector %.200q: %v", text, err)
+		return nil, refusal.Invalid("selector %.200q: %v", text, err)
 	}
 	return selector, nil
 }

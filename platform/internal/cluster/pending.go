@@ -2,10 +2,10 @@ package cluster
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -48,8 +48,8 @@ func (s *Service) offer(ctx context.Context, r *registration) (protocol.ClusterS
 			return "", err
 		}
 		if !s.newKeys.Allow() {
-			return "", tooMany(protocol.CodeRateLimited, time.Second,
-				"over the limit of %d new keys a second (PLATFORM_PENDING_KEYS_PER_SECOND)", s.PendingKeysPerSecond)
+			return "", refusal.Retry(protocol.CodeRateLimited, time.Second,
+				"over the limit of %d new keys a second (Config.Limits.PendingKeysPerSecond)", s.PendingKeysPerSecond)
 		}
 	}
 	status := protocol.StatusPending
@@ -100,8 +100,8 @@ func (s *Service) checkRoomInName(name string, keys []store.OfferedKey) error {
 	if pending < s.PendingKeysPerName {
 		return nil
 	}
-	return tooMany(protocol.CodeTooManyPending, 30*time.Second,
-		"%s is at the limit of %d pending keys (PLATFORM_MAX_PENDING_KEYS_PER_NAME): reject some, or use a join token", name, s.PendingKeysPerName)
+	return refusal.Retry(protocol.CodeTooManyPending, 30*time.Second,
+		"%s is at the limit of %d pending keys (Config.Limits.PendingKeysPerName): reject some, or use a join token", name, s.PendingKeysPerName)
 }
 
 func (s *Service) checkRoomInAll(ctx context.Context, tx *store.Store) error {
@@ -112,12 +112,6 @@ func (s *Service) checkRoomInAll(ctx context.Context, tx *store.Store) error {
 	if err != nil || count < int64(s.PendingKeys) {
 		return err
 	}
-	return tooMany(protocol.CodeTooManyPending, 30*time.Second,
-		"the platform is at the limit of %d pending keys (PLATFORM_MAX_PENDING_KEYS): delete some pending clusters, or use a join token", s.PendingKeys)
-}
-
-func tooMany(code protocol.Code, retryAfter time.Duration, format string, args ...any) error {
-	problem := protocol.NewProblem(http.StatusTooManyRequests, code, format, args...)
-	problem.RetryAfter = retryAfter
-	return problem
+	return refusal.Retry(protocol.CodeTooManyPending, 30*time.Second,
+		"the platform is at the limit of %d pending keys (Config.Limits.PendingKeys): delete some pending clusters, or use a join token", s.PendingKeys)
 }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -39,7 +40,7 @@ func parseKey(text string) (publicKey, error) {
 // Register answers POST /register.
 func (s *Service) Register(ctx context.Context, request protocol.RegisterRequest) (*protocol.RegisterResponse, error) {
 	if err := protocol.ValidateClusterName(request.ClusterName); err != nil {
-		return nil, protocol.Invalid("%v", err)
+		return nil, refusal.Invalid("%v", err)
 	}
 	version, err := Negotiate(request.MinProtocolVersion, request.ProtocolVersion)
 	if err != nil {
@@ -47,7 +48,7 @@ func (s *Service) Register(ctx context.Context, request protocol.RegisterRequest
 	}
 	r := &registration{RegisterRequest: request}
 	if r.key, err = parseKey(request.PublicKey); err != nil {
-		return nil, protocol.Invalid("publicKey: %v", err)
+		return nil, refusal.Invalid("publicKey: %v", err)
 	}
 	status, err := s.decide(ctx, r)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/token"
@@ -36,7 +37,7 @@ func (n NextKey) Store(ctx context.Context, tx *store.Store, signer *store.Ident
 	}
 	// A key that has just been revoked or replaced must not name its successor.
 	if cluster.Status != protocol.StatusApproved || cluster.Fingerprint != signer.Fingerprint {
-		return unauthenticated("%v", token.ErrSignature)
+		return refusal.Unauthenticated("%v", token.ErrSignature)
 	}
 	if cluster.Fingerprint == n.key.fingerprint {
 		return nil
@@ -61,7 +62,7 @@ func (s *Service) promoteNextKey(ctx context.Context, identity *store.Identity) 
 		cluster, err := tx.LockCluster(ctx, identity.Name)
 		switch {
 		case errors.Is(err, store.ErrNotFound):
-			return unauthenticated("cluster %s is not registered", identity.Name)
+			return refusal.Unauthenticated("cluster %s is not registered", identity.Name)
 		case err != nil:
 			return err
 		case cluster.Status != protocol.StatusApproved:
@@ -69,7 +70,7 @@ func (s *Service) promoteNextKey(ctx context.Context, identity *store.Identity) 
 		case cluster.Fingerprint == promoted.Fingerprint:
 			return nil
 		case cluster.NextFingerprint != promoted.Fingerprint:
-			return unauthenticated("%v", token.ErrSignature)
+			return refusal.Unauthenticated("%v", token.ErrSignature)
 		}
 		cluster.RetiredFingerprint = cluster.Fingerprint
 		cluster.PublicKey, cluster.Fingerprint = promoted.PublicKey, promoted.Fingerprint

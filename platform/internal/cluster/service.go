@@ -6,13 +6,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/appbahn/tunnel/platform/internal/batch"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/wake"
 	"github.com/appbahn/tunnel/protocol"
@@ -69,20 +69,20 @@ func (s *Service) readIdentities(ctx context.Context, names []string) ([]*store.
 	return identities, err
 }
 
-// Named turns the store's ErrNotFound into the problem that names the cluster.
+// Named turns the store's ErrNotFound into the refusal that names the cluster.
 func Named(name string, err error) error {
 	if errors.Is(err, store.ErrNotFound) {
-		return protocol.NewProblem(http.StatusNotFound, protocol.CodeNotFound, "there is no cluster %.80q", name)
+		return refusal.NotFound("cluster", name)
 	}
 	return err
 }
 
-// Negotiate returns the protocol version to use with a peer, or the 426 problem.
+// Negotiate returns the protocol version to use with a peer, or refuses the peer.
 func Negotiate(minVersion, maxVersion int) (int, error) {
 	ours, theirs := protocol.Supported(), protocol.PeerRange(minVersion, maxVersion)
 	version, ok := ours.Negotiate(theirs)
 	if !ok {
-		return 0, protocol.NewProblem(http.StatusUpgradeRequired, protocol.CodeVersion,
+		return 0, refusal.New(protocol.CodeVersion,
 			"the operator speaks protocol versions %s and the platform %s: upgrade the older of the two", theirs, ours)
 	}
 	return version, nil

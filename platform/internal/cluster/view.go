@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/profile"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -31,10 +32,10 @@ func (s *Service) List(ctx context.Context, filter admin.ClusterFilter, page adm
 		return nil, err
 	}
 	if !slices.Contains([]protocol.ClusterStatus{"", protocol.StatusPending, protocol.StatusApproved, protocol.StatusRevoked}, filter.Status) {
-		return nil, protocol.Invalid("status must be PENDING, APPROVED or REVOKED, not %.40q", filter.Status)
+		return nil, refusal.Invalid("status must be PENDING, APPROVED or REVOKED, not %.40q", filter.Status)
 	}
 	if !slices.Contains([]admin.Connection{"", admin.ConnectionStreaming, admin.ConnectionPolling, admin.ConnectionOffline}, filter.Connection) {
-		return nil, protocol.Invalid("connection must be streaming, polling or offline, not %.40q", filter.Connection)
+		return nil, refusal.Invalid("connection must be streaming, polling or offline, not %.40q", filter.Connection)
 	}
 	return s.list(ctx, store.ClusterQuery{
 		Selector: selector, Search: filter.Search, Status: filter.Status,

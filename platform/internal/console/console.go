@@ -16,7 +16,7 @@ import (
 
 // Sessions keeps sign-ins where every replica can see them. A session ends
 // when its token is revoked or expires. A token or secret that is not valid
-// gives a 401 [*protocol.Problem].
+// is refused as unauthenticated.
 type Sessions interface {
 	SignIn(ctx context.Context, adminToken string) (sessionSecret string, expires time.Time, err error)
 	Principal(ctx context.Context, sessionSecret string) (admin.Principal, error)
@@ -35,7 +35,7 @@ func New(sessions Sessions, logger *slog.Logger) *Console {
 }
 
 // Register adds the page at "/", its assets and the session routes. The
-// handlers may return a [*protocol.Problem] for e's error handler to render.
+// handlers may return a refusal for e's error handler to render.
 func (c *Console) Register(e *echo.Echo) {
 	read := []string{http.MethodGet, http.MethodHead}
 	e.Match(read, "/", servePage, secureHeaders)

@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/appbahn/tunnel/platform/internal/console"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
+	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -29,7 +31,7 @@ type sessions struct {
 }
 
 func unauthorized() error {
-	return protocol.NewProblem(http.StatusUnauthorized, protocol.CodeUnauthenticated, "not valid")
+	return refusal.Unauthenticated("not valid")
 }
 
 func (s *sessions) SignIn(_ context.Context, token string) (string, time.Time, error) {
@@ -70,7 +72,7 @@ func newFixture() *fixture {
 	f.Console = console.New(f.sessions, slog.New(slog.NewTextHandler(&f.log, nil)))
 	f.Register(f.router)
 	f.router.HTTPErrorHandler = func(err error, ctx echo.Context) {
-		if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+		if problem, ok := errors.AsType[*protocol.Problem](web.AsProblem(err)); ok {
 			err = echo.NewHTTPError(problem.Status, problem.Detail)
 		}
 		f.router.DefaultHTTPErrorHandler(err, ctx)
@@ -116,6 +118,6 @@ func (f *fixture) requireRefused(t *testing.T, r *http.Request, status int) {
 	t.Helper()
 	_, err := f.Authenticate(r)
 	var problem *protocol.Problem
-	require.ErrorAs(t, err, &problem)
+	require.ErrorAs(t, web.AsProblem(err), &problem)
 	require.Equal(t, status, problem.Status)
 }

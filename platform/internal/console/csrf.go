@@ -5,6 +5,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -16,12 +17,12 @@ const csrfHeader = "X-Appbahn-Console"
 // send. It does not compare Origin with Host, since proxies rewrite Host.
 func checkOwnPage(r *http.Request) error {
 	if r.Header.Get(csrfHeader) == "" {
-		return protocol.NewProblem(http.StatusForbidden, protocol.CodeForbidden,
+		return refusal.New(protocol.CodeForbidden,
 			"a console session works only with the %s header; other clients send an admin token", csrfHeader)
 	}
 	// This still holds where an ingress grants CORS to everyone.
 	if site := r.Header.Get("Sec-Fetch-Site"); site != "" && site != "same-origin" {
-		return protocol.NewProblem(http.StatusForbidden, protocol.CodeForbidden,
+		return refusal.New(protocol.CodeForbidden,
 			"a console session works only from the console's own origin")
 	}
 	return nil

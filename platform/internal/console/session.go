@@ -10,6 +10,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -28,13 +29,12 @@ type sessionState struct {
 }
 
 // Authenticate names who is behind an admin API request that has no
-// Authorization header. It returns a 401 [*protocol.Problem] without a live
-// session, and a 403 one for a request that the console's page did not make.
+// Authorization header. It refuses one without a live session, and one that
+// the console's page did not make.
 func (c *Console) Authenticate(r *http.Request) (admin.Principal, error) {
 	cookie, err := r.Cookie(cookieName)
 	if err != nil {
-		return admin.Principal{}, protocol.NewProblem(http.StatusUnauthorized, protocol.CodeUnauthenticated,
-			"send an admin token as Authorization: Bearer <token>, or sign in to the console")
+		return admin.Principal{}, refusal.Unauthenticated("send an admin token as Authorization: Bearer <token>, or sign in to the console")
 	}
 	if err := checkOwnPage(r); err != nil {
 		return admin.Principal{}, err
@@ -73,13 +73,13 @@ func readToken(ctx echo.Context) (string, error) {
 	var request signInRequest
 	err := json.NewDecoder(http.MaxBytesReader(ctx.Response(), ctx.Request().Body, maxSignInBytes)).Decode(&request)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return "", protocol.NewProblem(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge,
+		return "", refusal.New(protocol.CodeTooLarge,
 			"a sign-in may have %d bytes at most", maxSignInBytes)
 	}
 	// A token pasted from a file may bring a byte order mark and a line end.
 	token := strings.Trim(request.Token, "\ufeff \t\r\n")
 	if err != nil || token == "" {
-		return "", protocol.Invalid(`a sign-in needs the body {"token": "<admin token>"}`)
+		return "", refusal.Invalid(`a sign-in needs the body {"token": "<admin token>"}`)
 	}
 	return token, nil
 }
@@ -112,7 +112,4 @@ func browserUsesTLS(r *http.Request) bool {
 		strings.HasPrefix(r.Header.Get("X-Forwarded-Proto"), "https")
 }
 
-func isUnauthorized(err error) bool {
-	problem, ok := errors.AsType[*protocol.Problem](err)
-	return ok && problem.Status == http.StatusUnauthorized
-}
+func isUnauthorized(err error) bool { return refusal.Is(err, protocol.CodeUnauthenticated) }

@@ -3,19 +3,13 @@ package dispatch
 import (
 	"context"
 	"math"
-	"net/http"
 	"slices"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
-
-// ErrShuttingDown sends an operator to another replica.
-var ErrShuttingDown = &protocol.Problem{
-	Status: http.StatusServiceUnavailable, Code: protocol.CodeUnavailable,
-	Detail: "this replica is shutting down", RetryAfter: time.Second,
-}
 
 // KeepaliveSeconds returns K as the APIs state it.
 func (h *Hub) KeepaliveSeconds() int { return int(math.Ceil(h.Keepalive.Seconds())) }
@@ -42,7 +36,7 @@ func (h *Hub) Open(ctx context.Context, identity *store.Identity, query protocol
 		return nil, err
 	}
 	if !h.add(session) {
-		return nil, ErrShuttingDown
+		return nil, refusal.ErrShuttingDown
 	}
 	// What changed since prepare read the head found no session to wake.
 	h.changed.Add(session.cluster)
@@ -57,7 +51,7 @@ func (h *Hub) checkPin(ctx context.Context, identity *store.Identity, clusterUID
 		return err
 	}
 	h.Log.Warn("Refused a key that was copied to another Kubernetes cluster", "cluster", identity.Name, "clusterUid", clusterUID)
-	return protocol.NewProblem(http.StatusConflict, protocol.CodeCopiedKey,
+	return refusal.New(protocol.CodeCopiedKey,
 		"the key of %s belongs to another Kubernetes cluster: give this one its own name and key, or, if the key has moved here, "+
 			"run: appbahnctl clusters approve %[1]s --fingerprint %s", identity.Name, identity.Fingerprint)
 }
@@ -78,7 +72,7 @@ func (h *Hub) resumeOrBegin(ctx context.Context, identity *store.Identity, query
 		}
 	}
 	if h.isClosed() {
-		return nil, ErrShuttingDown
+		return nil, refusal.ErrShuttingDown
 	}
 	session.id = store.NewID()
 	opened, err := h.Store.OpenSession(ctx, session.id, identity.Fingerprint, query)
@@ -95,7 +89,7 @@ func (h *Hub) resumeOrBegin(ctx context.Context, identity *store.Identity, query
 }
 
 func changedMeanwhile(name string) error {
-	return protocol.NewProblem(http.StatusServiceUnavailable, protocol.CodeUnavailable,
+	return refusal.New(protocol.CodeUnavailable,
 		"cluster %s changed while its stream was opening; connect again", name)
 }
 

@@ -7,32 +7,32 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"reflect"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// Text returns the 400 problem for text that is not UTF-8 or nests too deep.
+// Text refuses text that is not UTF-8 or nests too deep.
 func Text(text []byte, maxDepth int) error {
 	if !utf8.Valid(text) {
-		return protocol.Invalid("the JSON is not UTF-8")
+		return refusal.Invalid("the JSON is not UTF-8")
 	}
 	if bytes.Count(text, []byte("{"))+bytes.Count(text, []byte("[")) > maxDepth && measure(text).depth > maxDepth {
-		return protocol.Invalid("the JSON nests deeper than the limit of %d (PLATFORM_MAX_JSON_DEPTH)", maxDepth)
+		return refusal.Invalid("the JSON nests deeper than the limit of %d (Config.Limits.JSONDepth)", maxDepth)
 	}
 	return nil
 }
 
-// Lists returns the 413 problem for an object whose own lists are too long. An
+// Lists refuses an object whose own lists are too long. An
 // entry of two bytes costs a hundred times that once it is decoded.
 func Lists(text []byte) error {
 	if bytes.Count(text, []byte(",")) < protocol.MaxBatchEntries || measure(text).listCommas < protocol.MaxBatchEntries {
 		return nil
 	}
-	return protocol.NewProblem(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge,
+	return refusal.New(protocol.CodeTooLarge,
 		"a list is over the limit of %d entries", protocol.MaxBatchEntries)
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -62,7 +63,7 @@ func (s *Service) askForResync(ctx context.Context, tx *store.Store, name string
 	}
 	s.Log.Info("Event batches are missing; asking for a full resync", "cluster", name)
 	_, err := s.Queue.EnqueueIn(ctx, tx, name, queue.Request{Type: protocol.CommandFullResync})
-	if protocol.HasCode(err, protocol.CodeQueueFull) {
+	if refusal.Is(err, protocol.CodeQueueFull) {
 		// Refusing the batch would lose more; the operator also resyncs by itself.
 		return nil
 	}

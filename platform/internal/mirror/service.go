@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
-	"net/http"
 	"slices"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/keyed"
 	"github.com/appbahn/tunnel/platform/internal/queue"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -24,8 +24,10 @@ import (
 // that they never delay commands.
 const concurrentBatches = 4
 
-// Handler takes an extension's event. With a *protocol.Problem of status 503
-// the operator sends the batch again; any other error rejects the event.
+// ErrRetry, in a handler's error, fails the whole batch, so that the operator sends it again.
+var ErrRetry = errors.New("the batch must be sent again")
+
+// Handler takes an extension's event. Any error but [ErrRetry] rejects that event for good.
 type Handler func(ctx context.Context, clusterName string, payload json.RawMessage) error
 
 // Options are what the service needs.
@@ -56,14 +58,14 @@ func CheckInstance(lastInstance, caller string) error {
 	if lastInstance == caller {
 		return nil
 	}
-	return protocol.NewProblem(http.StatusConflict, protocol.CodeStaleInstance,
+	return refusal.New(protocol.CodeStaleInstance,
 		"only the operator instance that last opened the stream may post events")
 }
 
 // Ingest applies a batch in one transaction.
 func (s *Service) Ingest(ctx context.Context, caller *cluster.Caller, request protocol.EventsRequest) (*protocol.EventsResponse, error) {
 	if request.Sequence < 0 {
-		return nil, protocol.Invalid("sequence counts from 1")
+		return nil, refusal.Invalid("sequence counts from 1")
 	}
 	if len(request.Events) == 0 {
 		return &protocol.EventsResponse{}, nil
@@ -112,7 +114,7 @@ func (s *Service) runHandlers(ctx context.Context, caller *cluster.Caller, seque
 			continue
 		}
 		err := events[i].handle(ctx, caller.Cluster.Name)
-		if problem, ok := errors.AsType[*protocol.Problem](err); ok && problem.Status == http.StatusServiceUnavailable {
+		if errors.Is(err, ErrRetry) {
 			return err
 		}
 		events[i].fault = err

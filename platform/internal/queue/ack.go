@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -23,7 +23,7 @@ func (s *Service) Ack(ctx context.Context, signer *store.Identity, ack protocol.
 	case err != nil:
 		return err
 	case len(result.Rejected) > 0:
-		return protocol.Invalid("%s", result.Rejected[0].Reason)
+		return refusal.Invalid("%s", result.Rejected[0].Reason)
 	case len(result.Unknown) > 0:
 		return commandNotFound(ack.CorrelationID)
 	}
@@ -147,7 +147,7 @@ func (s *Service) settleTheRest(ctx context.Context, signer *store.Identity, ans
 			err = s.ackRotation(ctx, signer, answer)
 		default:
 			// It was locked, or its enqueue committed after the group's statement began.
-			err = protocol.NewProblem(http.StatusServiceUnavailable, protocol.CodeUnavailable, "another transaction holds the command; send the ack again")
+			err = refusal.New(protocol.CodeUnavailable, "another transaction holds the command; send the ack again")
 		}
 		if err != nil {
 			return nil, err

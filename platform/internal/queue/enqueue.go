@@ -5,10 +5,10 @@ import (
 	"database/sql"
 	"errors"
 	"log/slog"
-	"net/http"
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -77,13 +77,11 @@ func (s *Service) verdict(submission *store.Submission) ([]*store.Command, error
 
 func (s *Service) explain(err error) error {
 	if errors.Is(err, store.ErrIdempotency) {
-		return protocol.NewProblem(http.StatusConflict, protocol.CodeIdempotency, "%v", err)
+		return refusal.New(protocol.CodeIdempotency, "%v", err)
 	}
 	if full, ok := errors.AsType[*store.QueueFullError](err); ok {
-		problem := protocol.NewProblem(http.StatusTooManyRequests, protocol.CodeQueueFull,
-			"cluster %s is at the limit of %d unfinished commands (PLATFORM_MAX_UNFINISHED_COMMANDS)", full.ClusterName, s.MaxUnfinished)
-		problem.RetryAfter = 5 * time.Second
-		return problem
+		return refusal.Retry(protocol.CodeQueueFull, 5*time.Second,
+			"cluster %s is at the limit of %d unfinished commands (Config.Limits.UnfinishedCommands)", full.ClusterName, s.MaxUnfinished)
 	}
 	return err
 }

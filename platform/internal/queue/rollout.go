@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/longpoll"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -22,7 +22,7 @@ func (s *Service) CreateRollout(ctx context.Context, selectorText string, all bo
 		return nil, err
 	}
 	if (selector == nil) != all {
-		return nil, protocol.Invalid("give either a selector or all: true")
+		return nil, refusal.Invalid("give either a selector or all: true")
 	}
 	command, err := s.prepare("", request)
 	if err != nil {
@@ -64,7 +64,7 @@ func (s *Service) storeRollout(ctx context.Context, command *store.Command, sele
 		return nil, err
 	}
 	if len(names) == 0 {
-		return nil, protocol.NewProblem(http.StatusNotFound, protocol.CodeNotFound, "no approved cluster matches the selector %q", selector)
+		return nil, refusal.New(protocol.CodeNotFound, "no approved cluster matches the selector %q", selector)
 	}
 	rollout, err := s.Store.CreateRollout(ctx, command, selector, names, s.MaxUnfinished)
 	if errors.Is(err, store.ErrExists) {
@@ -82,7 +82,7 @@ func (s *Service) storeRollout(ctx context.Context, command *store.Command, sele
 func (s *Service) rollout(ctx context.Context, id string) (*store.Rollout, error) {
 	rollout, err := s.Store.Rollout(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, protocol.NewProblem(http.StatusNotFound, protocol.CodeNotFound, "there is no rollout %.80q", id)
+		return nil, refusal.NotFound("rollout", id)
 	}
 	return rollout, err
 }

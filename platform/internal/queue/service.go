@@ -4,7 +4,6 @@ package queue
 import (
 	"context"
 	"log/slog"
-	"net/http"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -13,6 +12,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/dispatch"
 	"github.com/appbahn/tunnel/platform/internal/keyed"
 	"github.com/appbahn/tunnel/platform/internal/metrics"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/wake"
 	"github.com/appbahn/tunnel/protocol"
@@ -71,5 +71,5 @@ func (s *Service) Expire(ctx context.Context) error {
 func (s *Service) onlineSince() time.Time { return store.OnlineSince(s.Keepalive) }
 
 func commandNotFound(id string) error {
-	return protocol.NewProblem(http.StatusNotFound, protocol.CodeCommandNotFound, "there is no command %.80q", id)
+	return refusal.New(protocol.CodeCommandNotFound, "there is no command %.80q", id)
 }

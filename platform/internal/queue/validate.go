@@ -5,10 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -50,14 +50,14 @@ func (s *Service) prepare(clusterName string, request Request) (*store.Command, 
 		Summary: store.Text(summary, 256), Actor: request.Actor, CreatedAt: store.Now(), Payload: payload,
 	}
 	if request.TTL < 0 || request.TTL > maxTTL {
-		return nil, protocol.Invalid("the time to live must be between 0, for none, and 10 years")
+		return nil, refusal.Invalid("the time to live must be between 0, for none, and 10 years")
 	}
 	if request.TTL > 0 {
 		command.ExpiresAt = new(command.CreatedAt.Add(request.TTL).Truncate(time.Microsecond))
 	}
 	if key := request.IdempotencyKey; key != "" {
 		if store.Text(key, maxIdempotencyKeyBytes) != key {
-			return nil, protocol.Invalid("an idempotency key must be text of at most %d bytes", maxIdempotencyKeyBytes)
+			return nil, refusal.Invalid("an idempotency key must be text of at most %d bytes", maxIdempotencyKeyBytes)
 		}
 		hash := sha256.New()
 		_, _ = fmt.Fprintf(hash, "%s %d %d %s", request.Type, request.TTL, request.Siblings, payload)
@@ -73,8 +73,8 @@ func (s *Service) compactPayload(request Request) ([]byte, error) {
 		return []byte("{}"), nil
 	}
 	if int64(len(payload)) > s.MaxPayloadBytes {
-		return nil, protocol.NewProblem(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge,
-			"the payload is over the limit of %d bytes (PLATFORM_MAX_BODY_BYTES)", s.MaxPayloadBytes)
+		return nil, refusal.New(protocol.CodeTooLarge,
+			"the payload is over the limit of %d bytes (Config.Limits.BodyBytes)", s.MaxPayloadBytes)
 	}
 	if err := jsoncheck.Text(payload, s.MaxDepth); err != nil {
 		return nil, err
@@ -82,12 +82,12 @@ func (s *Service) compactPayload(request Request) ([]byte, error) {
 	if !request.Marshalled {
 		compact := bytes.NewBuffer(make([]byte, 0, len(payload)))
 		if err := json.Compact(compact, payload); err != nil {
-			return nil, protocol.Invalid("the payload is not JSON: %v", err)
+			return nil, refusal.Invalid("the payload is not JSON: %v", err)
 		}
 		payload = compact.Bytes()
 	}
 	if payload[0] != '{' {
-		return nil, protocol.Invalid("the payload must be a JSON object")
+		return nil, refusal.Invalid("the payload must be a JSON object")
 	}
 	return payload, nil
 }
@@ -105,26 +105,26 @@ func (s *Service) summarize(commandType protocol.CommandType, payload []byte) (s
 	if commandType.IsCustom() {
 		return "", nil
 	}
-	return "", protocol.Invalid("%.80q is not a command type: use apply-resource, delete-resource, diff-resource, "+
+	return "", refusal.Invalid("%.80q is not a command type: use apply-resource, delete-resource, diff-resource, "+
 		"full-resync, ping, rotate-key, or a type of your own such as acme.example/rotate", commandType)
 }
 
 func (s *Service) summarizeObjects(payload []byte, refOf func(json.RawMessage) (protocol.ObjectRef, error)) (string, error) {
 	var list protocol.ApplyPayload
 	if json.Unmarshal(payload, &list) != nil || len(list.Objects) == 0 {
-		return "", protocol.Invalid("payload.objects must be a list of at least one object")
+		return "", refusal.Invalid("payload.objects must be a list of at least one object")
 	}
 	if len(list.Objects) > s.MaxObjects {
-		return "", protocol.Invalid("the command has %d objects, over the limit of %d (PLATFORM_MAX_COMMAND_OBJECTS)", len(list.Objects), s.MaxObjects)
+		return "", refusal.Invalid("the command has %d objects, over the limit of %d (Config.Limits.CommandObjects)", len(list.Objects), s.MaxObjects)
 	}
 	if len(list.Series) > maxSeriesBytes {
-		return "", protocol.Invalid("payload.series is longer than %d bytes", maxSeriesBytes)
+		return "", refusal.Invalid("payload.series is longer than %d bytes", maxSeriesBytes)
 	}
 	var summary string
 	for i, object := range list.Objects {
 		ref, err := refOf(object)
 		if err != nil {
-			return "", protocol.Invalid("payload.objects[%d]: %v", i, err)
+			return "", refusal.Invalid("payload.objects[%d]: %v", i, err)
 		}
 		if i == 0 {
 			summary = ref.String()

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/batch"
-	"github.com/appbahn/tunnel/platform/internal/dispatch"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -33,7 +33,7 @@ func (s *Service) Await(ctx context.Context, id string) (Result, error) {
 	case <-ctx.Done():
 		return Result{}, ctx.Err()
 	case <-s.waiters.stopped:
-		return Result{}, dispatch.ErrShuttingDown
+		return Result{}, refusal.ErrShuttingDown
 	}
 }
 

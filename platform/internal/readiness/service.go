@@ -3,13 +3,13 @@ package readiness
 import (
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/appbahn/tunnel/platform/internal/longpoll"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -68,7 +68,7 @@ func (s *Service) OfCommand(ctx context.Context, id string, wait time.Duration) 
 	err := longpoll.Hold(ctx, wait, s.stopped, func() (bool, error) {
 		change, err := s.store.Change(ctx, id, store.OnlineSince(s.keepalive))
 		if errors.Is(err, store.ErrNotFound) {
-			return false, protocol.NewProblem(http.StatusNotFound, protocol.CodeCommandNotFound, "there is no command %.80q", id)
+			return false, refusal.New(protocol.CodeCommandNotFound, "there is no command %.80q", id)
 		}
 		if err == nil {
 			err = requireApply(change.Type)
@@ -86,7 +86,7 @@ func (s *Service) OfCommand(ctx context.Context, id string, wait time.Duration) 
 func (s *Service) OfRollout(ctx context.Context, id string, filter admin.CommandFilter, page admin.Page, wait time.Duration) (*admin.List[admin.ChangeReadiness], error) {
 	rollout, err := s.store.Rollout(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, protocol.NewProblem(http.StatusNotFound, protocol.CodeNotFound, "there is no rollout %.80q", id)
+		return nil, refusal.NotFound("rollout", id)
 	}
 	if err == nil {
 		err = requireApply(rollout.Type)
@@ -104,7 +104,7 @@ func (s *Service) OfRollout(ctx context.Context, id string, filter admin.Command
 
 func requireApply(commandType protocol.CommandType) error {
 	if commandType != protocol.CommandApply {
-		return protocol.Invalid("only an apply can become ready, and this is a %s", commandType)
+		return refusal.Invalid("only an apply can become ready, and this is a %s", commandType)
 	}
 	return nil
 }

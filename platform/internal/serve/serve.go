@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -22,6 +23,23 @@ import (
 )
 
 const drainTimeout = 10 * time.Second
+
+// variableNames rewrites the library's errors, at start and in replies, for
+// someone who sets variables and has never seen a platform.Config.
+var variableNames = strings.NewReplacer(
+	"(Config.DatabaseURL)", "(PLATFORM_DATABASE_URL)",
+	"(Config.DatabaseConnections)", "(PLATFORM_DATABASE_CONNECTIONS)",
+	"(Config.DataDir)", "(PLATFORM_DATA_DIR)",
+	"(Config.Keepalive)", "(PLATFORM_KEEPALIVE_INTERVAL)",
+	"(Config.Limits.BodyBytes)", "(PLATFORM_MAX_BODY_BYTES)",
+	"(Config.Limits.RegisterBytes)", "(PLATFORM_MAX_REGISTER_BYTES)",
+	"(Config.Limits.JSONDepth)", "(PLATFORM_MAX_JSON_DEPTH)",
+	"(Config.Limits.CommandObjects)", "(PLATFORM_MAX_COMMAND_OBJECTS)",
+	"(Config.Limits.UnfinishedCommands)", "(PLATFORM_MAX_UNFINISHED_COMMANDS)",
+	"(Config.Limits.PendingKeysPerName)", "(PLATFORM_MAX_PENDING_KEYS_PER_NAME)",
+	"(Config.Limits.PendingKeys)", "(PLATFORM_MAX_PENDING_KEYS)",
+	"(Config.Limits.PendingKeysPerSecond)", "(PLATFORM_PENDING_KEYS_PER_SECOND)",
+)
 
 // Run serves until ctx ends, and then drains.
 func (s *Settings) Run(ctx context.Context, flags *pflag.FlagSet, logTo io.Writer) error {
@@ -49,7 +67,7 @@ func (s *Settings) Run(ctx context.Context, flags *pflag.FlagSet, logTo io.Write
 	}
 	p, err := s.open(ctx, log)
 	if err != nil {
-		return err
+		return errors.New(variableNames.Replace(err.Error()))
 	}
 	return errors.Join(s.serve(ctx, p, tlsConfig, registry), p.Close())
 }

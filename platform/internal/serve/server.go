@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/appbahn/tunnel/platform/internal/dispatch"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -25,7 +25,8 @@ const maxReservedIdle = 100
 func newServer(handler http.Handler, log *slog.Logger) *http.Server {
 	return &http.Server{
 		Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: idleTimeout, MaxHeaderBytes: 64 << 10,
-		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		BaseContext: func(net.Listener) context.Context { return web.WithSettingNames(context.Background(), variableNames) },
+		ErrorLog:    slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
 }
 
@@ -84,7 +85,7 @@ func (d *frontDoor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
 	}
 	if leaving && r.URL.Path == "/readyz" {
-		web.WriteProblem(w, *dispatch.ErrShuttingDown)
+		web.WriteError(w, r, refusal.ErrShuttingDown)
 		return
 	}
 	d.next.ServeHTTP(w, r)

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -41,7 +42,7 @@ func Load[T Content](ctx context.Context, s *store.Store, cluster string) (*prot
 // Save replaces the snapshot, and records who did.
 func Save[T Content](ctx context.Context, s *store.Store, actor, cluster string, content T) (*protocol.Snapshot[T], error) {
 	if err := content.Validate(); err != nil {
-		return nil, protocol.Invalid("%v", err)
+		return nil, refusal.Invalid("%v", err)
 	}
 	encoded, err := json.Marshal(content)
 	if err != nil {

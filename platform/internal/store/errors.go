@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 )
 
 var (
@@ -20,7 +22,7 @@ var (
 	// ErrIdempotency means that the key was first used for another request.
 	ErrIdempotency = errors.New("the idempotency key was used for another request")
 	// ErrPageToken means that a page token is not one that this list gave out.
-	ErrPageToken = errors.New("pageToken is not one that this list returned")
+	ErrPageToken = refusal.Invalid("pageToken is not one that this list returned")
 )
 
 // QueueFullError names the cluster that has no room for more commands.
@@ -37,13 +39,13 @@ type sqliteError interface {
 // IsUnavailable reports whether err comes from a database that is down, busy
 // or out of reach, so that the same call may work later.
 func IsUnavailable(err error) bool {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// Connection, transaction state, rollback, resources, locks, shutdown and I/O.
-		return slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58"}, refusal.Code[:min(2, len(refusal.Code))])
+		return slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58"}, failure.Code[:min(2, len(failure.Code))])
 	}
-	if refusal, ok := errors.AsType[sqliteError](err); ok {
+	if failure, ok := errors.AsType[sqliteError](err); ok {
 		// Busy, locked, read-only, interrupted, I/O and full.
-		return slices.Contains([]int{5, 6, 8, 9, 10, 13}, refusal.Code()&0xff)
+		return slices.Contains([]int{5, 6, 8, 9, 10, 13}, failure.Code()&0xff)
 	}
 	_, network := errors.AsType[net.Error](err)
 	_, connect := errors.AsType[*pgconn.ConnectError](err)
@@ -55,6 +57,6 @@ func IsUnavailable(err error) bool {
 // lostRace reports whether PostgreSQL rolled a statement back over a lock or a
 // duplicate key, which proves that nothing of it was stored.
 func lostRace(err error) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.Contains([]string{"55P03", "40P01", "40001", "23505"}, refusal.Code)
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{"55P03", "40P01", "40001", "23505"}, failure.Code)
 }

@@ -45,7 +45,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	case options.DataDir != "":
 		err = s.openSQLite(ctx, options)
 	default:
-		err = errors.New("no database: give a connection, a PostgreSQL URL or a data folder")
+		err = errors.New("no database: give a connection, a PostgreSQL URL or a data folder (Config.DB, Config.DatabaseURL or Config.DataDir)")
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -55,26 +55,26 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 
 func (s *Store) adopt(ctx context.Context, pool *sql.DB) error {
 	if _, ok := pool.Driver().(*stdlib.Driver); ok {
-		return s.usePostgres(ctx, pool)
+		return s.usePostgres(ctx, pool, "Config.DB")
 	}
 	var version string
 	if err := pool.QueryRowContext(ctx, "SELECT sqlite_version()").Scan(&version); err != nil {
-		return fmt.Errorf("the database must be PostgreSQL through pgx's stdlib driver, or SQLite, and is a %T: %w", pool.Driver(), err)
+		return fmt.Errorf("the database (Config.DB) must be PostgreSQL through pgx's stdlib driver, or SQLite, and is a %T: %w", pool.Driver(), err)
 	}
 	return s.useSQLite(ctx, pool, pool)
 }
 
 func (s *Store) openPostgres(ctx context.Context, options Options) error {
 	if !strings.HasPrefix(options.URL, "postgres://") && !strings.HasPrefix(options.URL, "postgresql://") {
-		return errors.New("the database URL must start with postgres://; leave it unset for SQLite")
+		return errors.New("the database URL (Config.DatabaseURL) must start with postgres://; leave it unset for SQLite")
 	}
 	if _, err := url.Parse(options.URL); err != nil && !strings.Contains(options.URL, ",") {
 		// The parser's own message would quote a part of the password.
-		return errors.New("the database URL is malformed; percent-encode special characters in its password")
+		return errors.New("the database URL (Config.DatabaseURL) is malformed; percent-encode special characters in its password")
 	}
 	config, err := pgx.ParseConfig(options.URL)
 	if err != nil {
-		return fmt.Errorf("read the database URL: %w", err)
+		return fmt.Errorf("read the database URL (Config.DatabaseURL): %w", err)
 	}
 	// Unnamed statements pass through PgBouncer, and no plan made for an empty
 	// table outlives it.
@@ -84,12 +84,13 @@ func (s *Store) openPostgres(ctx context.Context, options Options) error {
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = 5 * time.Second
 	}
-	return s.usePostgres(ctx, s.own(stdlib.OpenDB(*config), options.MaxConnections))
+	return s.usePostgres(ctx, s.own(stdlib.OpenDB(*config), options.MaxConnections), "Config.DatabaseConnections")
 }
 
-func (s *Store) usePostgres(ctx context.Context, pool *sql.DB) (err error) {
+// usePostgres names sizedBy, the setting behind the pool's size, if that is too small.
+func (s *Store) usePostgres(ctx context.Context, pool *sql.DB, sizedBy string) (err error) {
 	if limit := pool.Stats().MaxOpenConnections; limit > 0 && limit < 3 {
-		return fmt.Errorf("the database pool allows %d connections and needs at least 3", limit)
+		return fmt.Errorf("the database pool allows %d connections and needs at least 3 (%s)", limit, sizedBy)
 	}
 	s.postgres = true
 	if s.writer, err = openGorm(postgres.New(postgres.Config{Conn: pool})); err != nil {
@@ -139,7 +140,7 @@ func (s *Store) openSQLite(ctx context.Context, options Options) error {
 		err = createPrivateFile(path)
 	}
 	if err != nil {
-		return fmt.Errorf("create the SQLite file: %w", err)
+		return fmt.Errorf("create the SQLite file in the data folder (Config.DataDir): %w", err)
 	}
 	lock := flock.New(path + ".lock")
 	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
@@ -39,7 +40,7 @@ func (a *API) checkUpload(c echo.Context, caller *cluster.Caller) error {
 func (a *API) checkStream(c echo.Context, _ *cluster.Caller) error {
 	seconds, err := strconv.Atoi(cmp.Or(c.QueryParam("seconds"), "0"))
 	if err != nil || seconds < 0 {
-		return protocol.Invalid("seconds must be a whole number from 0")
+		return refusal.Invalid("seconds must be a whole number from 0")
 	}
 	setStreamHeaders(c.Response().Header())
 	sink := newResponseSink(c, a.writeTimeout())

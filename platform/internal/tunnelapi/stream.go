@@ -9,6 +9,7 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/dispatch"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/sse"
@@ -17,7 +18,7 @@ import (
 func (a *API) stream(c echo.Context, caller *cluster.Caller) error {
 	query, err := protocol.ParseStreamQuery(c.QueryParams())
 	if err != nil {
-		return protocol.Invalid("%v", err)
+		return refusal.Invalid("%v", err)
 	}
 	if err := caller.CheckName(query.ClusterName); err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
+	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -52,7 +53,7 @@ func DecodeWith[T any](c echo.Context, limits Body, parse func([]byte) (T, error
 		return value, err
 	}
 	if value, err = parse(text); err != nil {
-		return value, protocol.Invalid("%v", jsoncheck.Explain(err))
+		return value, refusal.Invalid("%v", jsoncheck.Explain(err))
 	}
 	return value, nil
 }
@@ -66,10 +67,10 @@ func DecodeStrict[T any](c echo.Context, limits Body) (value T, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&value); err != nil {
-		return value, protocol.Invalid("%v", jsoncheck.Explain(err))
+		return value, refusal.Invalid("%v", jsoncheck.Explain(err))
 	}
 	if text[0] != '{' || decoder.InputOffset() != int64(len(text)) {
-		return value, protocol.Invalid("the body must be one JSON object")
+		return value, refusal.Invalid("the body must be one JSON object")
 	}
 	return value, nil
 }
@@ -83,7 +84,7 @@ func (b Body) readJSON(c echo.Context) ([]byte, error) {
 	}
 	text := bytes.TrimSpace(bytes.TrimPrefix(buffer.Bytes(), []byte("\xef\xbb\xbf")))
 	if len(text) == 0 {
-		return nil, protocol.Invalid("the body is empty; it must be a JSON object")
+		return nil, refusal.Invalid("the body is empty; it must be a JSON object")
 	}
 	return text, jsoncheck.Text(text, b.MaxDepth)
 }
@@ -103,7 +104,7 @@ func (b Body) Copy(c echo.Context, into io.Writer) (int64, error) {
 			return 0, b.explain(err)
 		}
 	default:
-		return 0, protocol.NewProblem(http.StatusUnsupportedMediaType, protocol.CodeEncoding, "Content-Encoding must be gzip or absent, not %.40q", encoding)
+		return 0, refusal.New(protocol.CodeEncoding, "Content-Encoding must be gzip or absent, not %.40q", encoding)
 	}
 	size, err := io.Copy(into, io.LimitReader(source, b.MaxBytes+1))
 	if err != nil {
@@ -122,13 +123,13 @@ func (b Body) explain(err error) error {
 		return b.tooLarge()
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return protocol.NewProblem(http.StatusRequestTimeout, protocol.CodeRequestTimeout, "the body arrived too slowly")
+		return refusal.New(protocol.CodeRequestTimeout, "the body arrived too slowly")
 	}
-	return protocol.Invalid("the body cannot be read: %v", err)
+	return refusal.Invalid("the body cannot be read: %v", err)
 }
 
 func (b Body) tooLarge() error {
-	return protocol.NewProblem(http.StatusRequestEntityTooLarge, protocol.CodeTooLarge, "the body is over the limit of %d bytes (%s)", b.MaxBytes, b.Setting)
+	return refusal.New(protocol.CodeTooLarge, "the body is over the limit of %d bytes (%s)", b.MaxBytes, b.Setting)
 }
 
 // pacedReader moves the read deadline on as the body arrives.
