@@ -8,7 +8,9 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/appbahn/tunnel/platform/internal/adminapi"
+	"github.com/appbahn/tunnel/platform/internal/audit"
 	"github.com/appbahn/tunnel/platform/internal/console"
+	"github.com/appbahn/tunnel/platform/internal/policy"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/tunnelapi"
 	"github.com/appbahn/tunnel/platform/internal/web"
@@ -67,7 +69,8 @@ func (p *Platform) tunnelAPI() *tunnelapi.API {
 // adminAPI accepts the console's cookie only where the console is served.
 func (p *Platform) adminAPI(pages *console.Console) *adminapi.API {
 	return &adminapi.API{
-		Store: p.store, Bus: p.bus, Access: p.access, Clusters: p.clusters, Queue: p.queue, Mirror: p.mirror, Readiness: p.verdicts, Body: p.bodyLimits(),
+		AdminConfig: policy.New[protocol.AdminConfig](p.store, p.bus.Changed), QuotaRBAC: policy.New[protocol.QuotaRBAC](p.store, p.bus.Changed),
+		Audit: audit.NewTrail(p.store), Access: p.access, Clusters: p.clusters, Queue: p.queue, Mirror: p.mirror, Readiness: p.verdicts, Body: p.bodyLimits(),
 		Info: admin.Info{
 			Version: protocol.Release, ProtocolVersions: protocol.Supported(), KeepaliveSeconds: p.hub.KeepaliveSeconds(),
 			MaxBodyBytes: p.config.Limits.BodyBytes, MaxCommandObjects: p.config.Limits.CommandObjects,

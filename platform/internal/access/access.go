@@ -3,7 +3,6 @@ package access
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/subtle"
 	"errors"
 	"strings"
@@ -11,6 +10,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/appbahn/tunnel/platform/internal/apitoken"
+	"github.com/appbahn/tunnel/platform/internal/audit"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -38,14 +40,9 @@ type Service struct {
 func New(s *store.Store, bootstrapToken string) *Service {
 	service := &Service{store: s, lookups: semaphore.NewWeighted(concurrentLookups)}
 	if bootstrapToken != "" {
-		service.bootstrapHash = store.HashSecret(bootstrapToken)
+		service.bootstrapHash = apitoken.Hash(bootstrapToken)
 	}
 	return service
-}
-
-// NewSecret returns a random token, whose prefix tells people and scanners what it is.
-func NewSecret(purpose string) string {
-	return "appbahn_" + purpose + "_" + strings.ToLower(rand.Text()+rand.Text())
 }
 
 // Authenticate returns the holder of an admin token.
@@ -53,7 +50,7 @@ func (s *Service) Authenticate(ctx context.Context, secret string) (admin.Princi
 	if secret == "" {
 		return admin.Principal{}, refusal.Unauthenticated("the request has no admin token")
 	}
-	return s.holder(ctx, store.HashSecret(secret))
+	return s.holder(ctx, apitoken.Hash(secret))
 }
 
 func (s *Service) holder(ctx context.Context, hash string) (admin.Principal, error) {
@@ -92,15 +89,15 @@ func (s *Service) SignIn(ctx context.Context, adminToken string) (secret string,
 	if err != nil {
 		return "", time.Time{}, err
 	}
-	secret, expires = NewSecret("session"), store.Now().Add(consoleSessionLifetime)
-	session := &store.ConsoleSession{Hash: store.HashSecret(secret), TokenHash: store.HashSecret(adminToken), ExpiresAt: expires}
-	return secret, expires, s.audited(ctx, store.AuditEntry{Actor: principal.Name, Action: "console.sign-in"},
+	secret, expires = apitoken.New("session"), dbtime.Now().Add(consoleSessionLifetime)
+	session := &store.ConsoleSession{Hash: apitoken.Hash(secret), TokenHash: apitoken.Hash(adminToken), ExpiresAt: expires}
+	return secret, expires, audit.Change(ctx, s.store, store.AuditEntry{Actor: principal.Name, Action: "console.sign-in"},
 		func(tx *store.Store) error { return tx.CreateConsoleSession(ctx, session) })
 }
 
 // Principal returns who holds a console session, for as long as their token is good.
 func (s *Service) Principal(ctx context.Context, secret string) (admin.Principal, error) {
-	session, err := lookUp(ctx, s, store.HashSecret(secret), s.store.ConsoleSession)
+	session, err := lookUp(ctx, s, apitoken.Hash(secret), s.store.ConsoleSession)
 	if errors.Is(err, store.ErrNotFound) {
 		return admin.Principal{}, refusal.Unauthenticated("the session has ended; sign in again")
 	}
@@ -112,7 +109,7 @@ func (s *Service) Principal(ctx context.Context, secret string) (admin.Principal
 
 // SignOut ends a console session.
 func (s *Service) SignOut(ctx context.Context, secret string) error {
-	_, err := lookUp(ctx, s, store.HashSecret(secret), func(ctx context.Context, hash string) (struct{}, error) {
+	_, err := lookUp(ctx, s, apitoken.Hash(secret), func(ctx context.Context, hash string) (struct{}, error) {
 		return struct{}{}, s.store.DeleteConsoleSession(ctx, hash)
 	})
 	return err

@@ -5,6 +5,10 @@ import (
 	"errors"
 	"regexp"
 
+	"github.com/appbahn/tunnel/platform/internal/apitoken"
+	"github.com/appbahn/tunnel/platform/internal/audit"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
@@ -25,14 +29,14 @@ func (s *Service) CreateAdminToken(ctx context.Context, actor string, request ad
 	case request.Role != admin.RoleAdmin && request.Role != admin.RoleViewer:
 		return nil, refusal.Invalid("role must be viewer or admin, not %.40q", request.Role)
 	}
-	secret := NewSecret("admin")
-	row := store.AdminToken{Name: request.Name, Hash: store.HashSecret(secret), Role: request.Role, CreatedBy: actor, CreatedAt: store.Now()}
+	secret := apitoken.New("admin")
+	row := store.AdminToken{Name: request.Name, Hash: apitoken.Hash(secret), Role: request.Role, CreatedBy: actor, CreatedAt: dbtime.Now()}
 	if ttl > 0 {
 		row.ExpiresAt = new(row.CreatedAt.Add(ttl))
 	}
 	err = store.ErrExists
 	if row.Name != bootstrapName {
-		err = s.audited(ctx, store.AuditEntry{Actor: actor, Action: "admin-token.create", Target: row.Name, Detail: string(row.Role)},
+		err = audit.Change(ctx, s.store, store.AuditEntry{Actor: actor, Action: "admin-token.create", Target: row.Name, Detail: string(row.Role)},
 			func(tx *store.Store) error { return tx.CreateAdminToken(ctx, &row) })
 	}
 	if errors.Is(err, store.ErrExists) {
@@ -47,7 +51,7 @@ func (s *Service) CreateAdminToken(ctx context.Context, actor string, request ad
 // RevokeAdminToken also ends the token's console sessions.
 func (s *Service) RevokeAdminToken(ctx context.Context, actor, name string) (*admin.Token, error) {
 	var row *store.AdminToken
-	err := s.audited(ctx, store.AuditEntry{Actor: actor, Action: "admin-token.revoke", Target: name}, func(tx *store.Store) (err error) {
+	err := audit.Change(ctx, s.store, store.AuditEntry{Actor: actor, Action: "admin-token.revoke", Target: name}, func(tx *store.Store) (err error) {
 		row, err = tx.RevokeAdminToken(ctx, name)
 		return err
 	})
@@ -60,12 +64,12 @@ func (s *Service) RevokeAdminToken(ctx context.Context, actor, name string) (*ad
 // AdminTokens returns a page of named tokens.
 func (s *Service) AdminTokens(ctx context.Context, page admin.Page) (*admin.List[admin.Token], error) {
 	rows, err := s.store.ListAdminTokens(ctx, page)
-	return store.View(rows, adminTokenView), err
+	return paging.Map(rows, adminTokenView), err
 }
 
 func adminTokenView(row store.AdminToken) admin.Token {
 	return admin.Token{
 		Name: row.Name, Role: row.Role, CreatedBy: row.CreatedBy, CreatedAt: row.CreatedAt.UTC(),
-		ExpiresAt: store.TimeOf(row.ExpiresAt), RevokedAt: store.TimeOf(row.RevokedAt),
+		ExpiresAt: dbtime.OrZero(row.ExpiresAt), RevokedAt: dbtime.OrZero(row.RevokedAt),
 	}
 }

@@ -10,9 +10,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/appbahn/tunnel/platform/internal/apitoken"
+	"github.com/appbahn/tunnel/platform/internal/audit"
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -27,9 +32,9 @@ func (s *Service) CreateJoinToken(ctx context.Context, actor string, request adm
 	if request.Uses < 0 || request.Uses > maxJoinTokenUses {
 		return nil, refusal.Invalid("uses must be between 1 and %d", maxJoinTokenUses)
 	}
-	secret, now := NewSecret("join"), store.Now()
+	secret, now := apitoken.New("join"), dbtime.Now()
 	row := store.JoinToken{
-		ID: store.NewID(), Hash: store.HashSecret(secret), Uses: cmp.Or(request.Uses, 1), Labels: map[string]string{},
+		ID: uuidv7.New(), Hash: apitoken.Hash(secret), Uses: cmp.Or(request.Uses, 1), Labels: map[string]string{},
 		CreatedBy: actor, CreatedAt: now, ExpiresAt: now.Add(cmp.Or(ttl, 24*time.Hour)),
 	}
 	maps.Copy(row.Labels, request.Labels)
@@ -38,13 +43,13 @@ func (s *Service) CreateJoinToken(ctx context.Context, actor string, request adm
 	}
 	token := joinTokenView(row)
 	token.Token = secret
-	return &token, s.audited(ctx, entry, func(tx *store.Store) error { return tx.CreateJoinToken(ctx, &row) })
+	return &token, audit.Change(ctx, s.store, entry, func(tx *store.Store) error { return tx.CreateJoinToken(ctx, &row) })
 }
 
 // RevokeJoinToken stops further joins.
 func (s *Service) RevokeJoinToken(ctx context.Context, actor, id string) (*admin.JoinToken, error) {
 	var row *store.JoinToken
-	err := s.audited(ctx, store.AuditEntry{Actor: actor, Action: "join-token.revoke", Target: id}, func(tx *store.Store) (err error) {
+	err := audit.Change(ctx, s.store, store.AuditEntry{Actor: actor, Action: "join-token.revoke", Target: id}, func(tx *store.Store) (err error) {
 		row, err = tx.RevokeJoinToken(ctx, id)
 		return err
 	})
@@ -57,13 +62,13 @@ func (s *Service) RevokeJoinToken(ctx context.Context, actor, id string) (*admin
 // JoinTokens returns a page of join tokens.
 func (s *Service) JoinTokens(ctx context.Context, page admin.Page) (*admin.List[admin.JoinToken], error) {
 	rows, err := s.store.ListJoinTokens(ctx, page)
-	return store.View(rows, joinTokenView), err
+	return paging.Map(rows, joinTokenView), err
 }
 
 func joinTokenView(row store.JoinToken) admin.JoinToken {
 	return admin.JoinToken{
 		ID: row.ID, Uses: row.Uses, Used: row.Used, Labels: row.Labels, CreatedBy: row.CreatedBy,
-		CreatedAt: row.CreatedAt.UTC(), ExpiresAt: row.ExpiresAt.UTC(), RevokedAt: store.TimeOf(row.RevokedAt),
+		CreatedAt: row.CreatedAt.UTC(), ExpiresAt: row.ExpiresAt.UTC(), RevokedAt: dbtime.OrZero(row.RevokedAt),
 	}
 }
 

@@ -8,13 +8,16 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/appbahn/tunnel/platform/internal/access"
+	"github.com/appbahn/tunnel/platform/internal/audit"
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/mirror"
+	"github.com/appbahn/tunnel/platform/internal/policy"
 	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/readiness"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
-	"github.com/appbahn/tunnel/platform/internal/wake"
 	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -22,8 +25,9 @@ import (
 
 // API holds the services behind the routes.
 type API struct {
-	Store        *store.Store
-	Bus          *wake.Bus
+	Audit        audit.Trail
+	AdminConfig  policy.Document[protocol.AdminConfig]
+	QuotaRBAC    policy.Document[protocol.QuotaRBAC]
 	Access       *access.Service
 	Clusters     *cluster.Service
 	Queue        *queue.Service
@@ -52,15 +56,15 @@ func (a *API) Register(e *echo.Echo) {
 	add(http.MethodPost, "/clusters/:cluster/revoke", a.revokeCluster)
 	add(http.MethodPatch, "/clusters/:cluster/labels", a.labelCluster)
 
-	add(http.MethodGet, "/clusters/:cluster/resources", aboutObjects(a.Mirror.Resources))
+	add(http.MethodGet, "/clusters/:cluster/resources", aboutObjects(a.Readiness.Resources))
 	add(http.MethodGet, "/clusters/:cluster/events", aboutObjects(a.Mirror.Events))
 	add(http.MethodGet, "/clusters/:cluster/admissions", aboutObjects(a.Mirror.Admissions))
 	add(http.MethodGet, "/clusters/:cluster/usage", a.usage)
 	add(http.MethodGet, "/clusters/:cluster/kinds", a.kinds)
-	add(http.MethodGet, "/clusters/:cluster/admin-config", getSnapshot[protocol.AdminConfig](a))
-	add(http.MethodPut, "/clusters/:cluster/admin-config", putSnapshot[protocol.AdminConfig](a))
-	add(http.MethodGet, "/clusters/:cluster/quota-rbac", getSnapshot[protocol.QuotaRBAC](a))
-	add(http.MethodPut, "/clusters/:cluster/quota-rbac", putSnapshot[protocol.QuotaRBAC](a))
+	add(http.MethodGet, "/clusters/:cluster/admin-config", getSnapshot(a.AdminConfig))
+	add(http.MethodPut, "/clusters/:cluster/admin-config", putSnapshot(a.Body, a.AdminConfig))
+	add(http.MethodGet, "/clusters/:cluster/quota-rbac", getSnapshot(a.QuotaRBAC))
+	add(http.MethodPut, "/clusters/:cluster/quota-rbac", putSnapshot(a.Body, a.QuotaRBAC))
 
 	add(http.MethodPost, "/clusters/:cluster/commands", a.enqueue)
 	add(http.MethodGet, "/clusters/:cluster/commands", a.listCommands)
@@ -97,7 +101,7 @@ func (a *API) authorized(handle func(call) error) echo.HandlerFunc {
 			return refusal.New(protocol.CodeForbidden,
 				"%.80q has the role %.40q, which does not allow this call", principal.Name, principal.Role)
 		}
-		request := call{Context: c, principal: principal, actor: store.Text(principal.Name, 256), cluster: c.Param("cluster")}
+		request := call{Context: c, principal: principal, actor: safetext.Clip(principal.Name, 256), cluster: c.Param("cluster")}
 		if names := c.ParamNames(); len(names) > 0 && names[0] == "cluster" && protocol.ValidateClusterName(request.cluster) != nil {
 			return cluster.Named(request.cluster, store.ErrNotFound)
 		}
@@ -108,7 +112,7 @@ func (a *API) authorized(handle func(call) error) echo.HandlerFunc {
 func (a *API) info(c call) error {
 	return web.Reply(c, func(context.Context) (admin.Info, error) {
 		info := a.Info
-		info.Principal, info.ServerTime = c.principal, store.Now()
+		info.Principal, info.ServerTime = c.principal, dbtime.Now()
 		return info, nil
 	})
 }
@@ -116,6 +120,6 @@ func (a *API) info(c call) error {
 func (a *API) listAudit(c call) error {
 	filter := admin.AuditFilter{Actor: c.QueryParam("actor"), Action: c.QueryParam("action"), ClusterName: c.QueryParam("clusterName")}
 	return list(c, func(ctx context.Context, page admin.Page) (*admin.List[admin.AuditEntry], error) {
-		return a.Access.Audit(ctx, filter, page)
+		return a.Audit.List(ctx, filter, page)
 	})
 }

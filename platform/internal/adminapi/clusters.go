@@ -3,8 +3,8 @@ package adminapi
 import (
 	"context"
 
-	"github.com/appbahn/tunnel/platform/internal/cluster"
-	"github.com/appbahn/tunnel/platform/internal/snapshot"
+	"github.com/appbahn/tunnel/platform/internal/policy"
+	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -79,29 +79,20 @@ func (a *API) kinds(c call) error {
 	return web.Reply(c, func(ctx context.Context) (*admin.KindList, error) { return a.Mirror.Kinds(ctx, c.cluster) })
 }
 
-func getSnapshot[T snapshot.Content](a *API) func(call) error {
+func getSnapshot[T store.SnapshotContent](document policy.Document[T]) func(call) error {
 	return func(c call) error {
-		return web.Reply(c, func(ctx context.Context) (*protocol.Snapshot[T], error) {
-			if _, err := a.Store.Cluster(ctx, c.cluster); err != nil {
-				return nil, cluster.Named(c.cluster, err)
-			}
-			return snapshot.Load[T](ctx, a.Store, c.cluster)
-		})
+		return web.Reply(c, func(ctx context.Context) (*protocol.Snapshot[T], error) { return document.Get(ctx, c.cluster) })
 	}
 }
 
-func putSnapshot[T snapshot.Content](a *API) func(call) error {
+func putSnapshot[T store.SnapshotContent](body web.Body, document policy.Document[T]) func(call) error {
 	return func(c call) error {
-		content, err := web.DecodeStrict[T](c, a.Body)
+		content, err := web.DecodeStrict[T](c, body)
 		if err != nil {
 			return err
 		}
 		return web.Reply(c, func(ctx context.Context) (*protocol.Snapshot[T], error) {
-			saved, err := snapshot.Save(ctx, a.Store, c.actor, c.cluster, content)
-			if err == nil {
-				a.Bus.Changed(c.cluster)
-			}
-			return saved, cluster.Named(c.cluster, err)
+			return document.Set(ctx, c.actor, c.cluster, content)
 		})
 	}
 }

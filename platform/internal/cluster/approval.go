@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
@@ -87,7 +88,7 @@ func approve(ctx context.Context, tx *store.Store, cluster *store.Cluster, key p
 // cutOff ends the session, and a rotation that the present key began.
 func cutOff(cluster *store.Cluster, reason string) {
 	if cluster.SessionID != "" {
-		cluster.LastUplinkAt = new(store.Now())
+		cluster.LastUplinkAt = new(dbtime.Now())
 	}
 	cluster.SessionID, cluster.DisconnectReason = "", reason
 	cluster.NextPublicKey, cluster.NextFingerprint = "", ""

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/refusal"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/token"
@@ -65,7 +66,7 @@ func (s *Service) Authenticate(ctx context.Context, bearer string, pace Pace) (*
 		return nil, s.explainStranger(ctx, identity, credential)
 	}
 	s.verified.remember(credential)
-	return &Caller{Cluster: identity, InstanceID: store.Text(credential.claims.InstanceID, 256)}, nil
+	return &Caller{Cluster: identity, InstanceID: safetext.Clip(credential.claims.InstanceID, 256)}, nil
 }
 
 // explainStranger tells a key that waits for an admin from one that was never offered.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
@@ -84,7 +85,7 @@ func (s *Service) addOffer(ctx context.Context, tx *store.Store, r *registration
 			return "", err
 		}
 	}
-	now := store.Now()
+	now := dbtime.Now()
 	return protocol.StatusPending, tx.SaveOfferedKey(ctx, &store.OfferedKey{
 		ClusterName: r.ClusterName, Fingerprint: r.key.fingerprint, PublicKey: r.key.pem, FirstSeenAt: now, LastSeenAt: now,
 	})

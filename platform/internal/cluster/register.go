@@ -8,6 +8,8 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/appbahn/tunnel/platform/internal/apitoken"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
@@ -59,7 +61,7 @@ func (s *Service) Register(ctx context.Context, request protocol.RegisterRequest
 	}
 	return &protocol.RegisterResponse{
 		ClusterName: request.ClusterName, Status: status, PublicKeyFingerprint: r.key.fingerprint,
-		ProtocolVersion: version, ServerTime: store.Now(), Detail: r.detail,
+		ProtocolVersion: version, ServerTime: dbtime.Now(), Detail: r.detail,
 	}, nil
 }
 
@@ -131,7 +133,7 @@ func (s *Service) findJoinToken(ctx context.Context, r *registration, secret str
 		return err
 	}
 	defer s.registering.Release(1)
-	joinToken, err := s.Store.JoinTokenByHash(ctx, store.HashSecret(secret))
+	joinToken, err := s.Store.JoinTokenByHash(ctx, apitoken.Hash(secret))
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		r.detail = "the join token is not known"
@@ -139,7 +141,7 @@ func (s *Service) findJoinToken(ctx context.Context, r *registration, secret str
 		return err
 	case joinToken.RevokedAt != nil:
 		r.detail = "the join token was revoked"
-	case !joinToken.ExpiresAt.After(store.Now()):
+	case !joinToken.ExpiresAt.After(dbtime.Now()):
 		r.detail = "the join token has expired"
 	case joinToken.Used >= joinToken.Uses:
 		r.detail = "the join token is used up"

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/profile"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
@@ -45,20 +47,20 @@ func (s *Service) List(ctx context.Context, filter admin.ClusterFilter, page adm
 
 // Fleet counts the clusters.
 func (s *Service) Fleet(ctx context.Context) (*admin.Fleet, error) {
-	return s.Store.Fleet(ctx, store.OnlineSince(s.Keepalive))
+	return s.Store.Fleet(ctx, OnlineSince(s.Keepalive))
 }
 
 func (s *Service) list(ctx context.Context, query store.ClusterQuery, page admin.Page) (*admin.List[admin.Cluster], error) {
-	query.OnlineSince = store.OnlineSince(s.Keepalive)
+	query.OnlineSince = OnlineSince(s.Keepalive)
 	rows, err := s.Store.ListClusters(ctx, query, page)
-	return store.View(rows, func(row store.ClusterDetail) admin.Cluster { return view(&row, query.OnlineSince) }), err
+	return paging.Map(rows, func(row store.ClusterDetail) admin.Cluster { return view(&row, query.OnlineSince) }), err
 }
 
 func view(c *store.ClusterDetail, onlineSince time.Time) admin.Cluster {
 	isComma := func(r rune) bool { return r == ',' }
 	cluster := admin.Cluster{
 		Name: c.Name, Status: c.Status, Online: c.Online(onlineSince), Connection: admin.ConnectionOffline,
-		LastHeartbeatAt: store.TimeOf(c.LastHeartbeatAt), ConnectedAt: store.TimeOf(c.ConnectedAt), DisconnectReason: c.DisconnectReason,
+		LastHeartbeatAt: dbtime.OrZero(c.LastHeartbeatAt), ConnectedAt: dbtime.OrZero(c.ConnectedAt), DisconnectReason: c.DisconnectReason,
 		PublicKeyFingerprint: c.Fingerprint, NextKeyFingerprint: c.NextFingerprint, ApprovedBy: c.ApprovedBy,
 		PendingKeys: make([]admin.PendingKey, len(c.PendingKeys)), ClusterUID: c.ClusterUID, Labels: c.Labels,
 		OperatorVersion: c.OperatorVersion, OperatorInstanceID: c.InstanceID, ProtocolVersion: c.ProtocolVersion,
@@ -66,7 +68,7 @@ func view(c *store.ClusterDetail, onlineSince time.Time) admin.Cluster {
 		ClockSkewMs: c.ClockSkewMs, Permissions: c.Permissions, BrokenKinds: c.BrokenKinds, QueueDepth: c.QueueDepth,
 		AdminConfig:    admin.Revisions{Stored: c.AdminConfigRevision, InForce: c.AdminConfigInForce},
 		QuotaRBAC:      admin.Revisions{Stored: c.QuotaRbacRevision, InForce: c.QuotaRbacInForce},
-		LastFullSyncAt: store.TimeOf(c.LastFullSyncAt), CreatedAt: c.CreatedAt.UTC(),
+		LastFullSyncAt: dbtime.OrZero(c.LastFullSyncAt), CreatedAt: c.CreatedAt.UTC(),
 	}
 	switch {
 	case cluster.Online && c.Polling:
@@ -82,7 +84,11 @@ func view(c *store.ClusterDetail, onlineSince time.Time) admin.Cluster {
 		cluster.Profile, cluster.ExtraKinds = string(name), extraKinds
 	}
 	if c.CopiedUID != "" {
-		cluster.CopiedKey = &admin.CopiedKey{ClusterUID: c.CopiedUID, SeenAt: store.TimeOf(c.CopiedAt)}
+		cluster.CopiedKey = &admin.CopiedKey{ClusterUID: c.CopiedUID, SeenAt: dbtime.OrZero(c.CopiedAt)}
 	}
 	return cluster
 }
+
+// OnlineSince returns the time that an online cluster's last heartbeat is newer
+// than: three keepalive intervals ago.
+func OnlineSince(keepalive time.Duration) time.Time { return dbtime.Now().Add(-3 * keepalive) }

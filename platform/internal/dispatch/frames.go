@@ -63,7 +63,7 @@ func (s *Session) sendCommands(commands []*store.Command, through int64) error {
 	// Marked before the write, since a write that fails may still have arrived.
 	last := commands[len(commands)-1].Sequence
 	s.delivered.Store(last)
-	s.hub.signs.add(s.cluster, store.Signs{Delivered: last})
+	s.hub.signs.add(s.cluster, store.Heartbeat{Delivered: last})
 	began := time.Now()
 	s.lastCommands, s.nextTurn = began, s.hub.pacer.wrote(s.lastCommands, began)
 

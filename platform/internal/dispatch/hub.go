@@ -17,6 +17,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/keyed"
 	"github.com/appbahn/tunnel/platform/internal/metrics"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/wake"
 	"github.com/appbahn/tunnel/protocol"
@@ -68,7 +69,7 @@ type Hub struct {
 // New returns a hub, whose heartbeats and wake-ups need Run.
 func New(options Options) *Hub {
 	h := &Hub{
-		Options: options, signs: &recorder{store: options.Store, signs: map[string]store.Signs{}},
+		Options: options, signs: &recorder{store: options.Store, signs: map[string]store.Heartbeat{}},
 		changed: batch.NewSet(), sessions: map[string]*Session{},
 		offerMemory: semaphore.NewWeighted(offerBudget), maxPageBytes: pageBytes + options.MaxPayloadBytes,
 		queries: semaphore.NewWeighted(concurrentQueries), readWarnings: rate.Sometimes{Interval: time.Minute},
@@ -119,7 +120,7 @@ func (h *Hub) Acked(name string, commands int) {
 }
 
 // Uplink notes that the cluster's operator can still reach the platform.
-func (h *Hub) Uplink(name string) { h.signs.add(name, store.Signs{Uplink: true}) }
+func (h *Hub) Uplink(name string) { h.signs.add(name, store.Heartbeat{Uplink: true}) }
 
 // Delivered returns how far the stream on this replica has come, which the
 // database learns a moment later.
@@ -134,7 +135,7 @@ func (h *Hub) Delivered(name string) int64 {
 func (h *Hub) Goodbye(ctx context.Context, end store.SessionEnd) error {
 	ended, err := h.Store.EndSession(ctx, end)
 	if ended {
-		h.Log.Info("Operator said goodbye", "cluster", end.ClusterName, "reason", store.Text(end.Reason, 256))
+		h.Log.Info("Operator said goodbye", "cluster", end.ClusterName, "reason", safetext.Clip(end.Reason, 256))
 		h.Bus.Changed(end.ClusterName)
 	}
 	return err

@@ -42,5 +42,5 @@ func (s *Session) beatIfDue() {
 
 func (s *Session) beat() {
 	s.lastBeat = time.Now()
-	s.hub.signs.add(s.cluster, store.Signs{LiveSession: s.id})
+	s.hub.signs.add(s.cluster, store.Heartbeat{LiveSession: s.id})
 }

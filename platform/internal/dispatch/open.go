@@ -6,8 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -18,7 +21,7 @@ func (h *Hub) KeepaliveSeconds() int { return int(math.Ceil(h.Keepalive.Seconds(
 // was checked. The query holds the token's instance and the agreed version.
 // The caller must Attach the session.
 func (h *Hub) Open(ctx context.Context, identity *store.Identity, query protocol.StreamQuery) (*Session, error) {
-	query.ClusterUID = store.Text(query.ClusterUID, 128)
+	query.ClusterUID = safetext.Clip(query.ClusterUID, 128)
 	if err := h.checkPin(ctx, identity, query.ClusterUID); err != nil {
 		return nil, err
 	}
@@ -74,7 +77,7 @@ func (h *Hub) resumeOrBegin(ctx context.Context, identity *store.Identity, query
 	if h.isClosed() {
 		return nil, refusal.ErrShuttingDown
 	}
-	session.id = store.NewID()
+	session.id = uuidv7.New()
 	opened, err := h.Store.OpenSession(ctx, session.id, identity.Fingerprint, query)
 	if err != nil {
 		return nil, err
@@ -114,7 +117,7 @@ func (s *Session) prepare(ctx context.Context, query protocol.StreamQuery) error
 	s.hello = &protocol.HelloAck{
 		SessionID: s.id, ProtocolVersion: query.ProtocolVersion, KeepaliveSeconds: s.hub.KeepaliveSeconds(),
 		Features:   []string{protocol.FeatureBatchAck, protocol.FeatureUplink, protocol.FeaturePoll, protocol.FeatureGzip, protocol.FeatureCapabilities},
-		ServerTime: store.Now(),
+		ServerTime: dbtime.Now(),
 	}
 	if head.Revisions != s.sentRevisions {
 		if s.hello.AdminConfig, s.hello.QuotaRBAC, err = s.changedSnapshots(ctx); err != nil {

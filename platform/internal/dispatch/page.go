@@ -36,7 +36,7 @@ func (s *Session) sendPage(ctx context.Context, through int64) error {
 	if err != nil {
 		return err
 	}
-	spare := max(0, held-store.PayloadBytes(pages[0].Commands))
+	spare := max(0, held-pages[0].PayloadBytes)
 	s.hub.pageMemory.Release(spare)
 	held -= spare
 	return s.sendCommands(pages[0].Commands, pages[0].Through)

@@ -14,14 +14,14 @@ import (
 type recorder struct {
 	store *store.Store
 	mu    sync.Mutex
-	signs map[string]store.Signs
+	signs map[string]store.Heartbeat
 }
 
-func (r *recorder) add(name string, seen store.Signs) {
+func (r *recorder) add(name string, seen store.Heartbeat) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	earlier := r.signs[name]
-	r.signs[name] = store.Signs{
+	r.signs[name] = store.Heartbeat{
 		LiveSession: cmp.Or(seen.LiveSession, earlier.LiveSession),
 		Uplink:      seen.Uplink || earlier.Uplink,
 		Delivered:   max(seen.Delivered, earlier.Delivered),
@@ -44,19 +44,19 @@ func (r *recorder) run(ctx context.Context, interval time.Duration, log *slog.Lo
 func (r *recorder) flush(ctx context.Context, log *slog.Logger) {
 	r.mu.Lock()
 	signs := r.signs
-	r.signs = map[string]store.Signs{}
+	r.signs = map[string]store.Heartbeat{}
 	r.mu.Unlock()
 	if len(signs) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	if err := r.store.RecordSigns(ctx, signs); err != nil {
+	if err := r.store.RecordHeartbeats(ctx, signs); err != nil {
 		log.Debug("Could not write heartbeats", "error", err)
 		// A heartbeat written late would be a false one, but what was delivered stays true.
 		for name, seen := range signs {
 			if seen.Delivered > 0 {
-				r.add(name, store.Signs{Delivered: seen.Delivered})
+				r.add(name, store.Heartbeat{Delivered: seen.Delivered})
 			}
 		}
 	}

@@ -135,7 +135,7 @@ func (s *Session) observe(head store.Head, asOf time.Time) {
 
 func (s *Session) offer(submission *store.Submission) bool {
 	commands := submission.Added
-	size := store.PayloadBytes(commands)
+	size := submission.PayloadBytes()
 	return s.tell(func(news *inbox) {
 		s.learn(news, commands[0].Sequence-1, submission.Revisions, submission.Began)
 		s.raiseKnown(commands[len(commands)-1].Sequence)

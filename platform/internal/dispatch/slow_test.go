@@ -10,8 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/metrics"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/platform/internal/wake"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -33,7 +35,7 @@ func newHub(t *testing.T, sizes ...int) (*Hub, []*store.Command) {
 	queued := &store.Submission{ClusterName: cluster}
 	for _, size := range sizes {
 		queued.Commands = append(queued.Commands, &store.Command{
-			ID: store.NewID(), ClusterName: cluster, Type: protocol.CommandPing, State: admin.StateQueued,
+			ID: uuidv7.New(), ClusterName: cluster, Type: protocol.CommandPing, State: admin.StateQueued,
 			Payload: []byte(`{"text":"` + strings.Repeat("x", size) + `"}`),
 		})
 	}
@@ -115,10 +117,10 @@ func TestTheHeartbeatGoesOnWithinOneLargeFrame(t *testing.T) {
 	hub, commands := newHub(t, pieces*writeBytes)
 	heartbeat := func() time.Time {
 		seen, err := hub.Store.Cluster(t.Context(), cluster)
-		if err != nil || store.TimeOf(seen.LastHeartbeatAt).Equal(store.TimeOf(seen.ConnectedAt)) {
+		if err != nil || dbtime.OrZero(seen.LastHeartbeatAt).Equal(dbtime.OrZero(seen.ConnectedAt)) {
 			return time.Time{}
 		}
-		return store.TimeOf(seen.LastHeartbeatAt)
+		return dbtime.OrZero(seen.LastHeartbeatAt)
 	}
 	p := connect(t, hub)
 	p.readUntil(commands[0])

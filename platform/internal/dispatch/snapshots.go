@@ -3,7 +3,6 @@ package dispatch
 import (
 	"context"
 
-	"github.com/appbahn/tunnel/platform/internal/snapshot"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -41,11 +40,11 @@ func startingRevisions(stored store.Revisions, query protocol.StreamQuery) (sent
 // counts them as sent. It never returns the empty one that stands for none,
 // which would clear a cluster that the platform has only forgotten.
 func (s *Session) changedSnapshots(ctx context.Context) (*protocol.Snapshot[protocol.AdminConfig], *protocol.Snapshot[protocol.QuotaRBAC], error) {
-	config, err := snapshot.Load[protocol.AdminConfig](ctx, s.hub.Store, s.cluster)
+	config, err := store.LoadSnapshot[protocol.AdminConfig](ctx, s.hub.Store, s.cluster)
 	if err != nil {
 		return nil, nil, err
 	}
-	policy, err := snapshot.Load[protocol.QuotaRBAC](ctx, s.hub.Store, s.cluster)
+	policy, err := store.LoadSnapshot[protocol.QuotaRBAC](ctx, s.hub.Store, s.cluster)
 	if err != nil {
 		return nil, nil, err
 	}

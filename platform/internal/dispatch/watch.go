@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -99,5 +100,5 @@ func (w *watcher) judge(session *Session, head store.Head, asOf time.Time) {
 
 func (w *watcher) silent(head store.Head, now time.Time) bool {
 	limit := uplinkKeepalives * w.Keepalive
-	return now.Sub(store.TimeOf(head.LastUplinkAt)) > limit && now.Sub(w.lastFailure) > limit
+	return now.Sub(dbtime.OrZero(head.LastUplinkAt)) > limit && now.Sub(w.lastFailure) > limit
 }

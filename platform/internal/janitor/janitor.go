@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/store"
 )
 
@@ -56,7 +57,7 @@ func (j *Janitor) every(ctx context.Context, interval time.Duration, work func()
 }
 
 func (j *Janitor) prune(ctx context.Context) error {
-	now, cursor := store.Now(), ""
+	now, cursor := dbtime.Now(), ""
 	cutoff := now.Add(-j.Retention)
 	for _, step := range []func(context.Context) (bool, error){
 		func(ctx context.Context) (more bool, err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
@@ -83,7 +84,7 @@ func (w *writer) finish(ctx context.Context, maxEvents int) error {
 }
 
 func (w *writer) putResources(ctx context.Context, resources []store.Resource) error {
-	now := store.Now()
+	now := dbtime.Now()
 	for i := range resources {
 		resources[i].ClusterName, resources[i].Mark, resources[i].ObservedAt = w.report.ClusterName, w.report.Mark, now
 	}
@@ -94,7 +95,7 @@ func (w *writer) addChunk(ctx context.Context, chunk store.SyncChunk) error {
 	chunk.ClusterName, chunk.Mark = w.report.ClusterName, w.report.Mark
 	whole, err := w.tx.AddSyncChunk(ctx, chunk)
 	if whole {
-		w.report.LastFullSyncAt = new(store.Now())
+		w.report.LastFullSyncAt = new(dbtime.Now())
 	}
 	return err
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
-	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -34,7 +34,7 @@ func capabilities(report protocol.Capabilities) event {
 		return event{fault: fmt.Errorf("permissions is longer than %d bytes", protocol.MaxPermissionsBytes)}
 	}
 	for i, kind := range report.Kinds {
-		report.Kinds[i].Error = store.Text(kind.Error, protocol.MaxKindErrorBytes)
+		report.Kinds[i].Error = safetext.Clip(kind.Error, protocol.MaxKindErrorBytes)
 		kind.Error = ""
 		if jsonSize(kind) > maxKindBytes {
 			return event{fault: fmt.Errorf("kinds[%d] is longer than %d bytes", i, maxKindBytes)}

@@ -7,9 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/secret"
@@ -69,6 +72,13 @@ func asList[T any](raw json.RawMessage, build func(T) event) event {
 	return as(raw, build)
 }
 
+// KeyOf returns the key that an object is mirrored under. It is the same in
+// every version of the object's group, and in any spelling of its kind.
+func KeyOf(ref protocol.ObjectRef) store.ResourceKey {
+	clip := func(part string) string { return safetext.Clip(part, store.MaxNameBytes) }
+	return store.ResourceKey{Kind: clip(strings.ToLower(ref.Kind)), Namespace: clip(ref.Namespace), Name: clip(ref.Name), APIGroup: clip(ref.Group())}
+}
+
 // goodResources returns the rows of the well-formed items, and the first fault among the others.
 func goodResources(items []protocol.ResourceItem) (resources []store.Resource, fault error) {
 	for i, item := range items {
@@ -78,7 +88,7 @@ func goodResources(items []protocol.ResourceItem) (resources []store.Resource, f
 			continue
 		}
 		resources = append(resources, store.Resource{
-			ResourceKey: store.KeyOf(ref), UID: store.Text(ref.UID, 512),
+			ResourceKey: KeyOf(ref), UID: safetext.Clip(ref.UID, 512),
 			Truncated: item.Truncated, Content: secret.Redact(ref, item.Resource),
 		})
 	}
@@ -102,7 +112,7 @@ func resourceDeleted(deleted protocol.ResourceDeleted) event {
 	}
 	return event{fault: fault, store: func(ctx context.Context, w *writer) error {
 		for _, ref := range refs {
-			if err := w.tx.DeleteResource(ctx, w.report.ClusterName, ref); err != nil {
+			if err := w.tx.DeleteResource(ctx, w.report.ClusterName, KeyOf(ref), ref.UID); err != nil {
 				return err
 			}
 		}
@@ -127,7 +137,7 @@ func fullSyncChunk(chunk protocol.FullSyncChunk) event {
 			return err
 		}
 		return w.addChunk(ctx, store.SyncChunk{
-			SyncID: store.Text(chunk.SyncSessionID, 1024), ChunkIndex: int64(chunk.ChunkIndex),
+			SyncID: safetext.Clip(chunk.SyncSessionID, 1024), ChunkIndex: int64(chunk.ChunkIndex),
 			Complete: chunk.Complete || len(chunk.CompleteExcept) > 0,
 		})
 	}}

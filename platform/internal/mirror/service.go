@@ -16,6 +16,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/keyed"
 	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -128,7 +129,7 @@ func respond(events []event) *protocol.EventsResponse {
 		if event.fault == nil {
 			response.AcceptedCount++
 		} else if len(response.Rejected) < protocol.MaxRejections {
-			response.Rejected = append(response.Rejected, protocol.Rejection{Index: i, Reason: store.Text(event.fault.Error(), 512)})
+			response.Rejected = append(response.Rejected, protocol.Rejection{Index: i, Reason: safetext.Clip(event.fault.Error(), 512)})
 		}
 	}
 	return response

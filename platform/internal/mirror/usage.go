@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
-	"github.com/appbahn/tunnel/platform/internal/snapshot"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -22,7 +22,7 @@ func (s *Service) Usage(ctx context.Context, name string) (*admin.List[admin.Usa
 	if _, err := s.Store.Cluster(ctx, name); err != nil {
 		return nil, cluster.Named(name, err)
 	}
-	policy, err := snapshot.Load[protocol.QuotaRBAC](ctx, s.Store, name)
+	policy, err := store.LoadSnapshot[protocol.QuotaRBAC](ctx, s.Store, name)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func (s *Service) Usage(ctx context.Context, name string) (*admin.List[admin.Usa
 			break
 		}
 	}
-	return store.View(admin.List[protocol.Environment]{Items: policy.Snapshot.Environments}, func(e protocol.Environment) admin.Usage {
+	return paging.Map(admin.List[protocol.Environment]{Items: policy.Snapshot.Environments}, func(e protocol.Environment) admin.Usage {
 		return admin.Usage{Namespace: e.Namespace, Limits: e.Limits, Used: used[e.Namespace]}
 	}), nil
 }

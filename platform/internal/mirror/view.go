@@ -1,60 +1,13 @@
 package mirror
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
-	"github.com/appbahn/tunnel/platform/internal/readiness"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/store"
-	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
-	"github.com/appbahn/tunnel/protocol/secret"
 )
-
-// Resources returns a page of a cluster's mirror.
-func (s *Service) Resources(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (*admin.List[admin.Resource], error) {
-	owner, err := s.Store.Cluster(ctx, name)
-	if err != nil {
-		return nil, cluster.Named(name, err)
-	}
-	kinds, err := readiness.LoadKinds(ctx, s.Store, name, owner.Features)
-	if err != nil {
-		return nil, err
-	}
-	offline := !owner.Online(store.OnlineSince(s.Keepalive))
-	rows, err := s.Store.ListResources(ctx, name, filter, page)
-	return store.View(rows, func(row store.Resource) admin.Resource {
-		resource := resourceView(row, kinds)
-		if offline {
-			resource.Stale, resource.StaleSince = true, store.TimeOf(owner.LastHeartbeatAt)
-		}
-		return resource
-	}), err
-}
-
-func resourceView(row store.Resource, kinds readiness.Kinds) admin.Resource {
-	object := readiness.Decode(row)
-	verdict, stale := kinds.Judge(row.ResourceKey, object)
-	// The row's columns are folded and cleaned for the index; the object has the true text.
-	return admin.Resource{
-		APIVersion: object.GetAPIVersion(), Kind: cmp.Or(object.GetKind(), row.Kind),
-		Namespace: cmp.Or(object.GetNamespace(), row.Namespace), Name: cmp.Or(object.GetName(), row.Name),
-		UID: row.UID, Generation: object.GetGeneration(), Resource: shownCopy(row, object.GetAPIVersion()), Truncated: row.Truncated,
-		Readiness: verdict.Readiness, ReadinessMessage: verdict.Message, ObservedAt: row.ObservedAt.UTC(), Stale: stale,
-	}
-}
-
-// shownCopy marks a copy that must not be applied. It redacts once more, since an
-// earlier release stored its rows under a weaker rule.
-func shownCopy(row store.Resource, apiVersion string) json.RawMessage {
-	content := secret.Redact(protocol.ObjectRef{APIVersion: apiVersion, Kind: row.Kind}, row.Content)
-	if row.Truncated {
-		return protocol.MarkIncomplete(content)
-	}
-	return content
-}
 
 // Events returns a page of a cluster's status events.
 func (s *Service) Events(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (*admin.List[admin.Event], error) {
@@ -62,7 +15,7 @@ func (s *Service) Events(ctx context.Context, name string, filter admin.ObjectFi
 		return nil, cluster.Named(name, err)
 	}
 	rows, err := s.Store.ListEvents(ctx, name, filter, page)
-	return store.View(rows, store.Event.View), err
+	return paging.Map(rows, EventView), err
 }
 
 // Admissions returns a page of a cluster's admission decisions.
@@ -71,10 +24,18 @@ func (s *Service) Admissions(ctx context.Context, name string, filter admin.Obje
 		return nil, cluster.Named(name, err)
 	}
 	rows, err := s.Store.ListAdmissions(ctx, name, filter, page)
-	return store.View(rows, func(row store.Admission) admin.Admission {
+	return paging.Map(rows, func(row store.Admission) admin.Admission {
 		return admin.Admission{
 			Object: row.Object, Allowed: row.Allowed, User: row.Username,
 			Operation: row.Operation, Reason: row.Reason, Time: row.CreatedAt.UTC(),
 		}
 	}), err
+}
+
+// EventView returns a stored status event as the admin API shows it.
+func EventView(e store.Event) admin.Event {
+	return admin.Event{
+		Object: e.Object, Severity: e.Severity, Reason: e.Reason, Message: e.Message,
+		Count: e.Count, FirstSeenAt: e.FirstSeenAt.UTC(), LastSeenAt: e.LastSeenAt.UTC(),
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -46,7 +47,7 @@ func (s *Service) AckAll(ctx context.Context, signer *store.Identity, acks []pro
 			if len(result.Rejected) < protocol.MaxRejections {
 				result.Rejected = append(result.Rejected, protocol.Rejection{Index: i, Reason: err.Error()})
 			}
-		} else if !store.IsID(row.ID) {
+		} else if !uuidv7.Valid(row.ID) {
 			result.Unknown = append(result.Unknown, row.ID)
 		} else {
 			answers, rows = append(answers, answer{row, ack.Response}), append(rows, row)

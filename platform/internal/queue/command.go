@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -86,7 +88,7 @@ func (s *Service) List(ctx context.Context, clusterName string, filter admin.Com
 		return nil, cluster.Named(clusterName, err)
 	}
 	rows, err := s.Store.ListCommands(ctx, clusterName, filter, page)
-	return store.View(rows, func(row store.CommandDetail) admin.Command { return s.listedView(row, filter) }), err
+	return paging.Map(rows, func(row store.CommandDetail) admin.Command { return s.listedView(row, filter) }), err
 }
 
 // listedView keeps the state that a row was chosen for, although this replica
@@ -103,7 +105,7 @@ func (s *Service) view(row store.CommandDetail) admin.Command {
 	command := admin.Command{
 		CorrelationID: row.ID, ClusterName: row.ClusterName, Type: row.Type, Sequence: row.Sequence, State: row.State,
 		Summary: row.Summary, MayStillRun: row.MayStillRun, Actor: row.Actor, CreatedAt: row.CreatedAt.UTC(),
-		ExpiresAt: store.TimeOf(row.ExpiresAt), FinishedAt: store.TimeOf(row.FinishedAt),
+		ExpiresAt: dbtime.OrZero(row.ExpiresAt), FinishedAt: dbtime.OrZero(row.FinishedAt),
 	}
 	if row.State == admin.StateQueued && row.Sequence <= max(row.DeliveredSequence, s.Hub.Delivered(row.ClusterName)) {
 		command.State = admin.StateDelivered

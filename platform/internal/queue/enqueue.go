@@ -89,7 +89,7 @@ func (s *Service) explain(err error) error {
 func (s *Service) newEnqueueGroup(write func(context.Context, []*store.Submission, int64) error) *enqueueGroup {
 	return &enqueueGroup{
 		MaxBytes: maxGroupBytes,
-		Size:     func(submission *store.Submission) int { return int(store.PayloadBytes(submission.Commands)) },
+		Size:     func(submission *store.Submission) int { return int(submission.PayloadBytes()) },
 		Flush: func(ctx context.Context, submissions []*store.Submission) ([]struct{}, error) {
 			if err := write(ctx, submissions, s.MaxUnfinished); err != nil {
 				return nil, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/longpoll"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
@@ -116,7 +117,7 @@ func (s *Service) ListRollouts(ctx context.Context, page admin.Page) (*admin.Lis
 		ids[i] = row.ID
 	}
 	progress, err := s.Store.Progress(ctx, ids, s.onlineSince())
-	return store.View(rows, func(row store.Rollout) admin.Rollout { return rolloutView(row, progress[row.ID]) }), err
+	return paging.Map(rows, func(row store.Rollout) admin.Rollout { return rolloutView(row, progress[row.ID]) }), err
 }
 
 // ListRolloutCommands returns a rollout's commands by cluster name, and its
@@ -130,7 +131,7 @@ func (s *Service) ListRolloutCommands(ctx context.Context, id string, filter adm
 	if err != nil {
 		return nil, err
 	}
-	commands := store.View(rows, func(row store.CommandDetail) admin.RolloutCommand {
+	commands := paging.Map(rows, func(row store.CommandDetail) admin.RolloutCommand {
 		return admin.RolloutCommand{Command: s.listedView(row, filter), ClusterOnline: row.ClusterOnline}
 	})
 	return &admin.RolloutPage{List: *commands, Rollout: new(rolloutView(*rollout, progress))}, nil

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/appbahn/tunnel/platform/internal/batch"
+	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/dispatch"
 	"github.com/appbahn/tunnel/platform/internal/keyed"
 	"github.com/appbahn/tunnel/platform/internal/metrics"
@@ -68,7 +69,7 @@ func (s *Service) Expire(ctx context.Context) error {
 	return s.Store.CloseRollouts(ctx)
 }
 
-func (s *Service) onlineSince() time.Time { return store.OnlineSince(s.Keepalive) }
+func (s *Service) onlineSince() time.Time { return cluster.OnlineSince(s.Keepalive) }
 
 func commandNotFound(id string) error {
 	return refusal.New(protocol.CodeCommandNotFound, "there is no command %.80q", id)

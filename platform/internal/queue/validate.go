@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -46,8 +49,8 @@ func (s *Service) prepare(clusterName string, request Request) (*store.Command, 
 		return nil, err
 	}
 	command := &store.Command{
-		ID: store.NewID(), ClusterName: clusterName, Type: request.Type, State: admin.StateQueued,
-		Summary: store.Text(summary, 256), Actor: request.Actor, CreatedAt: store.Now(), Payload: payload,
+		ID: uuidv7.New(), ClusterName: clusterName, Type: request.Type, State: admin.StateQueued,
+		Summary: safetext.Clip(summary, 256), Actor: request.Actor, CreatedAt: dbtime.Now(), Payload: payload,
 	}
 	if request.TTL < 0 || request.TTL > maxTTL {
 		return nil, refusal.Invalid("the time to live must be between 0, for none, and 10 years")
@@ -56,7 +59,7 @@ func (s *Service) prepare(clusterName string, request Request) (*store.Command, 
 		command.ExpiresAt = new(command.CreatedAt.Add(request.TTL).Truncate(time.Microsecond))
 	}
 	if key := request.IdempotencyKey; key != "" {
-		if store.Text(key, maxIdempotencyKeyBytes) != key {
+		if safetext.Clip(key, maxIdempotencyKeyBytes) != key {
 			return nil, refusal.Invalid("an idempotency key must be text of at most %d bytes", maxIdempotencyKeyBytes)
 		}
 		hash := sha256.New()

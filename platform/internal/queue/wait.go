@@ -10,6 +10,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -22,7 +23,7 @@ type Result struct {
 
 // Await returns a command's result once it is final, on whichever replica that happens.
 func (s *Service) Await(ctx context.Context, id string) (Result, error) {
-	if !store.IsID(id) {
+	if !uuidv7.Valid(id) {
 		return Result{}, commandNotFound(id)
 	}
 	w := s.waiters.join(id)

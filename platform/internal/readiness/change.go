@@ -9,6 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/mirror"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -92,7 +95,7 @@ func readAnswer(ack []byte) (protocol.Response, []*applied) {
 		if result.Validate() != nil {
 			return response, nil
 		}
-		objects[i] = &applied{result: result, key: store.KeyOf(result.ObjectRef)}
+		objects[i] = &applied{result: result, key: mirror.KeyOf(result.ObjectRef)}
 	}
 	return response, objects
 }
@@ -191,14 +194,14 @@ func (o *applied) mayPredate(change store.Change, row row) bool {
 	// Some kinds, such as Service, have no generation.
 	uncounted := o.result.Outcome == protocol.OutcomeConfigured && o.result.Generation == 0
 	// What happened while the cluster was away is reported beside the commands that waited.
-	if returned := store.TimeOf(change.ConnectedAt); returned.After(change.CreatedAt) && returned.Before(*change.FinishedAt) {
+	if returned := dbtime.OrZero(change.ConnectedAt); returned.After(change.CreatedAt) && returned.Before(*change.FinishedAt) {
 		return uncounted || row.observedAt.Before(returned)
 	}
 	return uncounted && row.observedAt.Before(change.CreatedAt)
 }
 
 func justAnswered(change store.Change) bool {
-	return time.Since(store.TimeOf(change.FinishedAt)) < reportDelay
+	return time.Since(dbtime.OrZero(change.FinishedAt)) < reportDelay
 }
 
 // hasUID also holds where either side has none.
@@ -215,7 +218,7 @@ func (s *Service) consultEvents(ctx context.Context, change store.Change, object
 		names = append(names, key.Name)
 	}
 	return s.store.EachEventAbout(ctx, change.ClusterName, names, func(event store.Event) {
-		for _, object := range unready[store.KeyOf(event.Object)] {
+		for _, object := range unready[mirror.KeyOf(event.Object)] {
 			if object.hasUID(event.Object.UID) {
 				object.hear(event)
 			}
@@ -231,8 +234,8 @@ func (o *applied) hear(event store.Event) {
 		end = ready()
 	case event.Reason == protocol.ReasonJobFailed, event.Reason == protocol.ReasonJobDeleted:
 	case event.Severity == protocol.SeverityWarning && o.warning == nil:
-		o.warning = new(event.View())
-		o.warning.Message = store.Text(event.Message, maxMessageBytes)
+		o.warning = new(mirror.EventView(event))
+		o.warning.Message = safetext.Clip(event.Message, maxMessageBytes)
 		return
 	default:
 		return

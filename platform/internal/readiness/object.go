@@ -13,6 +13,7 @@ import (
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/cli-utils/pkg/kstatus/status"
 
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -30,7 +31,7 @@ type Verdict struct {
 }
 
 func verdict(readiness admin.Readiness, format string, args ...any) Verdict {
-	return Verdict{Readiness: readiness, Message: store.Text(fmt.Sprintf(format, args...), maxMessageBytes)}
+	return Verdict{Readiness: readiness, Message: safetext.Clip(fmt.Sprintf(format, args...), maxMessageBytes)}
 }
 
 func ready() Verdict { return Verdict{Readiness: admin.ReadinessReady} }

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	"github.com/appbahn/tunnel/platform/internal/mirror"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -16,7 +17,7 @@ func rowOf(t *testing.T, kind, metadata, rest string) store.Resource {
 	require.NoError(t, err)
 	ref, err := protocol.RefOf(content)
 	require.NoError(t, err)
-	return store.Resource{ResourceKey: store.KeyOf(ref), Content: content}
+	return store.Resource{ResourceKey: mirror.KeyOf(ref), Content: content}
 }
 
 func conditions(list string) string { return "status: {conditions: [" + list + "]}" }

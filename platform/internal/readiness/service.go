@@ -8,7 +8,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/longpoll"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
@@ -66,7 +68,7 @@ func (s *Service) Run(ctx context.Context) {
 func (s *Service) OfCommand(ctx context.Context, id string, wait time.Duration) (*admin.ChangeReadiness, error) {
 	var result admin.ChangeReadiness
 	err := longpoll.Hold(ctx, wait, s.stopped, func() (bool, error) {
-		change, err := s.store.Change(ctx, id, store.OnlineSince(s.keepalive))
+		change, err := s.store.Change(ctx, id, cluster.OnlineSince(s.keepalive))
 		if errors.Is(err, store.ErrNotFound) {
 			return false, refusal.New(protocol.CodeCommandNotFound, "there is no command %.80q", id)
 		}
@@ -110,7 +112,7 @@ func requireApply(commandType protocol.CommandType) error {
 }
 
 func (s *Service) readPage(ctx context.Context, id string, filter admin.CommandFilter, page admin.Page) (admin.List[admin.ChangeReadiness], error) {
-	changes, err := s.store.ListChanges(ctx, id, filter, store.OnlineSince(s.keepalive), page)
+	changes, err := s.store.ListChanges(ctx, id, filter, cluster.OnlineSince(s.keepalive), page)
 	list := admin.List[admin.ChangeReadiness]{Items: []admin.ChangeReadiness{}, NextPageToken: changes.NextPageToken}
 	if err != nil {
 		return list, err
@@ -118,7 +120,7 @@ func (s *Service) readPage(ctx context.Context, id string, filter admin.CommandF
 	started, bytes := time.Now(), 0
 	for i, change := range changes.Items {
 		if i > 0 && (time.Since(started) > pageTime || bytes > memoBytes) {
-			list.NextPageToken = changes.Items[i-1].NextPageToken()
+			list.NextPageToken = paging.Token(changes.Items[i-1].ClusterName)
 			break
 		}
 		result, err := s.verdictOn(ctx, change, true)

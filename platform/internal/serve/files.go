@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/appbahn/tunnel/platform/internal/access"
+	"github.com/appbahn/tunnel/platform/internal/apitoken"
 	"github.com/appbahn/tunnel/platform/internal/kube"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -69,7 +69,7 @@ func generateToken(path string) error {
 		return err
 	}
 	defer func() { _ = os.Remove(draft.Name()) }()
-	_, err = fmt.Fprintln(draft, access.NewSecret("admin"))
+	_, err = fmt.Fprintln(draft, apitoken.New("admin"))
 	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 	"net"
 	"net/url"
 
-	"github.com/appbahn/tunnel/platform/internal/access"
+	"github.com/appbahn/tunnel/platform/internal/apitoken"
 	"github.com/appbahn/tunnel/platform/internal/kube"
 )
 
@@ -31,7 +31,7 @@ func InitSecrets(ctx context.Context, out io.Writer, namespace, databaseHost str
 		_, err = fmt.Fprintf(out, "Secret %s/%s %s\n", namespace, name, outcome)
 		return err
 	}
-	if err := create("appbahn-admin-token", map[string][]byte{"token": []byte(access.NewSecret("admin"))}); err != nil || databaseHost == "" {
+	if err := create("appbahn-admin-token", map[string][]byte{"token": []byte(apitoken.New("admin"))}); err != nil || databaseHost == "" {
 		return err
 	}
 	if _, _, err := net.SplitHostPort(databaseHost); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -75,7 +76,7 @@ func (s *Store) updateAcked(ctx context.Context, statement string, acks []*Ack) 
 		ids[i], clusters[i], states[i], responses[i] = binaryID(ack.ID), ack.ClusterName, string(ack.State), ack.Response
 		ack.Stored = false
 	}
-	rows, err := s.query(ctx, statement, pgx.QueryExecModeCacheDescribe, ids, clusters, states, responses, Now())
+	rows, err := s.query(ctx, statement, pgx.QueryExecModeCacheDescribe, ids, clusters, states, responses, dbtime.Now())
 	if err != nil {
 		return err
 	}
@@ -102,7 +103,7 @@ func (s *Store) storeAck(ctx context.Context, ack *Ack, comparedToRotation strin
 		SET state = $1, response = $2, payload = NULL, may_still_run = false, finished_at = $3
 		WHERE id = $4 AND cluster_name = $5 AND response IS NULL AND type `+comparedToRotation+` $6
 		RETURNING created_at`,
-		string(ack.State), ack.Response, Now(), ack.ID, ack.ClusterName, string(protocol.CommandRotateKey),
+		string(ack.State), ack.Response, dbtime.Now(), ack.ID, ack.ClusterName, string(protocol.CommandRotateKey),
 	).Scan(&ack.CreatedAt)
 	if ack.Stored = err == nil; errors.Is(err, sql.ErrNoRows) {
 		return nil

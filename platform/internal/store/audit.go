@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -24,7 +25,7 @@ func (AuditEntry) TableName() string { return "tunnel_audit" }
 // Audit appends to the trail. Call it in the transaction that makes the change.
 func (s *Store) Audit(ctx context.Context, entries ...AuditEntry) error {
 	for i := range entries {
-		entries[i].Detail = Text(entries[i].Detail, maxMessageBytes)
+		entries[i].Detail = safetext.Clip(entries[i].Detail, maxMessageBytes)
 	}
 	return insert(s.write(ctx), entries)
 }

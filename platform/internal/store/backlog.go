@@ -26,9 +26,10 @@ type BacklogPage struct {
 	Commands []*Command
 	// Through is the sequence number up to which none was left out.
 	Through int64
+	// PayloadBytes adds up the commands' payloads.
+	PayloadBytes int64
 
-	bytes int
-	full  bool
+	full bool
 }
 
 // queuedSQL takes the cluster, the two bounds, the most commands and the largest payload.
@@ -124,8 +125,9 @@ func (p *BacklogPage) add(c *Command, b Backlog) {
 		p.Through, p.full = c.Sequence-1, true
 	default:
 		c.ClusterName = b.ClusterName
-		p.Commands, p.bytes = append(p.Commands, c), p.bytes+len(c.Payload)
-		if len(p.Commands) == b.MaxCommands || p.bytes >= b.MaxBytes {
+		p.Commands = append(p.Commands, c)
+		p.PayloadBytes += int64(len(c.Payload))
+		if len(p.Commands) == b.MaxCommands || p.PayloadBytes >= int64(b.MaxBytes) {
 			p.Through, p.full = c.Sequence, true
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"gorm.io/gorm/clause"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -53,12 +54,9 @@ func (Cluster) TableName() string { return "cluster" }
 // onlineSQL is Cluster.Online as a condition, with the same parameter.
 const onlineSQL = "(cluster.session_id <> '' AND cluster.last_heartbeat_at > ?)"
 
-// OnlineSince returns the time that a heartbeat must be newer than.
-func OnlineSince(keepalive time.Duration) time.Time { return Now().Add(-3 * keepalive) }
-
 // Online reports whether the cluster has a session with a heartbeat after since.
 func (c *Cluster) Online(since time.Time) bool {
-	return c.SessionID != "" && TimeOf(c.LastHeartbeatAt).After(since)
+	return c.SessionID != "" && dbtime.OrZero(c.LastHeartbeatAt).After(since)
 }
 
 // Cluster returns one cluster, or ErrNotFound.

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -85,7 +86,7 @@ func (s *Store) ClusterNames(ctx context.Context, filter ClusterQuery) ([]string
 func (f ClusterQuery) apply(query *gorm.DB) *gorm.DB {
 	query = matching(matching(query, "cluster.name", f.Name), "cluster.status", string(f.Status))
 	if f.Search != "" {
-		literal := strings.NewReplacer("!", "!!", "%", "!%", "_", "!_").Replace(strings.ToLower(Text(f.Search, maxNameBytes)))
+		literal := strings.NewReplacer("!", "!!", "%", "!%", "_", "!_").Replace(strings.ToLower(safetext.Clip(f.Search, MaxNameBytes)))
 		query = query.Where("cluster.name LIKE ? ESCAPE '!'", "%"+literal+"%")
 	}
 	switch f.Connection {

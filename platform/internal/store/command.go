@@ -6,6 +6,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -37,14 +38,6 @@ func (Command) TableName() string { return "tunnel_command" }
 // Overdue reports whether the command's time to live has passed.
 func (c *Command) Overdue(now time.Time) bool { return c.ExpiresAt != nil && !c.ExpiresAt.After(now) }
 
-// PayloadBytes adds up the payloads.
-func PayloadBytes(commands []*Command) (bytes int64) {
-	for _, command := range commands {
-		bytes += int64(len(command.Payload))
-	}
-	return bytes
-}
-
 // CommandDetail is a command with what its cluster's row says about it.
 type CommandDetail struct {
 	Command
@@ -66,7 +59,7 @@ func responseBytes(c CommandDetail) int { return len(c.Response) }
 
 // Command returns one command with its payload, or ErrNotFound.
 func (s *Store) Command(ctx context.Context, id string) (*CommandDetail, error) {
-	if !IsID(id) {
+	if !uuidv7.Valid(id) {
 		return nil, ErrNotFound
 	}
 	return one[CommandDetail](s.commandDetails(ctx).Select(commandColumns+", "+payloadSQL+" AS payload").Where("m.id = ?", id))

@@ -8,7 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -60,7 +62,7 @@ func TestTheFirstAckOfTheRightClusterWins(t *testing.T) {
 			{ID: command.ID, ClusterName: "b", State: admin.StateSucceeded, Response: []byte("stranger")},
 			{ID: command.ID, ClusterName: "a", State: admin.StateFailed, Response: []byte("first")},
 			{ID: command.ID, ClusterName: "a", State: admin.StateSucceeded, Response: []byte("second")},
-			{ID: store.NewID(), ClusterName: "a", State: admin.StateSucceeded, Response: []byte("unknown")},
+			{ID: uuidv7.New(), ClusterName: "a", State: admin.StateSucceeded, Response: []byte("unknown")},
 		}
 		require.NoError(t, s.StoreAcks(t.Context(), acks))
 		require.Equal(t, []bool{false, true, false, false}, []bool{acks[0].Stored, acks[1].Stored, acks[2].Stored, acks[3].Stored})
@@ -87,14 +89,14 @@ func TestARotationIsAckedOnlyWithItsKey(t *testing.T) {
 
 func TestAbandonedCommandsSayWhetherTheyMayStillRun(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *store.Store) {
-		ctx, since := t.Context(), store.OnlineSince(time.Hour)
+		ctx, since := t.Context(), dbtime.Now().Add(-time.Hour)
 		sent, unsent := enqueue(t, s, newCommand("a", "{}")), enqueue(t, s, newCommand("a", "{}"))
 		overdue, patient := newCommand("a", "{}"), newCommand("a", "{}")
-		overdue.ExpiresAt, patient.ExpiresAt = new(store.Now().Add(-time.Second)), new(store.Now().Add(time.Hour))
+		overdue.ExpiresAt, patient.ExpiresAt = new(dbtime.Now().Add(-time.Second)), new(dbtime.Now().Add(time.Hour))
 		alsoOverdue := newCommand("a", "{}")
 		alsoOverdue.ExpiresAt = overdue.ExpiresAt
 		require.NoError(t, submit(t, s, roomy, overdue, alsoOverdue, patient).Err)
-		require.NoError(t, s.RecordSigns(ctx, map[string]store.Signs{"a": {Delivered: sent.Sequence}}))
+		require.NoError(t, s.RecordHeartbeats(ctx, map[string]store.Heartbeat{"a": {Delivered: sent.Sequence}}))
 
 		require.Equal(t, []string{"a"}, must(s.Cancel(ctx, sent.ID, since))(t))
 		require.Equal(t, []string{"a"}, must(s.Cancel(ctx, unsent.ID, since))(t))
@@ -124,12 +126,12 @@ func TestARolloutIsStoredForAllOrNone(t *testing.T) {
 		require.NoError(t, s.CloseRollouts(ctx))
 		last := backlog(t, s, "b")[0]
 		require.Equal(t, `{"n":2}`, string(last.Payload), "the payload stays while one cluster needs it")
-		require.Equal(t, admin.Progress{Waiting: 1, Succeeded: 1}, must(s.Progress(ctx, []string{rollout.ID}, store.Now()))(t)[rollout.ID])
-		require.False(t, must(s.PruneRollout(ctx, store.Now().Add(time.Hour)))(t))
+		require.Equal(t, admin.Progress{Waiting: 1, Succeeded: 1}, must(s.Progress(ctx, []string{rollout.ID}, dbtime.Now()))(t)[rollout.ID])
+		require.False(t, must(s.PruneRollout(ctx, dbtime.Now().Add(time.Hour)))(t))
 
 		ack(t, s, last)
 		require.NoError(t, s.CloseRollouts(ctx))
-		require.True(t, must(s.PruneRollout(ctx, store.Now().Add(time.Hour)))(t))
+		require.True(t, must(s.PruneRollout(ctx, dbtime.Now().Add(time.Hour)))(t))
 		_, err = s.Command(ctx, last.ID)
 		require.ErrorIs(t, err, store.ErrNotFound)
 	})

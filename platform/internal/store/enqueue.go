@@ -38,6 +38,14 @@ type Submission struct {
 	Began time.Time
 }
 
+// PayloadBytes adds up the payloads of the commands.
+func (s *Submission) PayloadBytes() (bytes int64) {
+	for _, command := range s.Commands {
+		bytes += int64(len(command.Payload))
+	}
+	return bytes
+}
+
 // Enqueue decides every submission in one transaction, waiting for locks as
 // long as it takes. With an error, they may or may not be stored.
 func (s *Store) Enqueue(ctx context.Context, submissions []*Submission, maxUnfinished int64) error {

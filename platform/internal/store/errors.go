@@ -10,8 +10,6 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
-
-	"github.com/appbahn/tunnel/platform/internal/refusal"
 )
 
 var (
@@ -21,8 +19,6 @@ var (
 	ErrExists = errors.New("already exists")
 	// ErrIdempotency means that the key was first used for another request.
 	ErrIdempotency = errors.New("the idempotency key was used for another request")
-	// ErrPageToken means that a page token is not one that this list gave out.
-	ErrPageToken = refusal.Invalid("pageToken is not one that this list returned")
 )
 
 // QueueFullError names the cluster that has no room for more commands.

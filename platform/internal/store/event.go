@@ -9,6 +9,8 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -32,26 +34,18 @@ type Event struct {
 // TableName implements gorm's Tabler.
 func (Event) TableName() string { return "tunnel_event" }
 
-// View returns the event as the admin API shows it.
-func (e Event) View() admin.Event {
-	return admin.Event{
-		Object: e.Object, Severity: e.Severity, Reason: e.Reason, Message: e.Message,
-		Count: e.Count, FirstSeenAt: e.FirstSeenAt.UTC(), LastSeenAt: e.LastSeenAt.UTC(),
-	}
-}
-
 func storableRef(ref protocol.ObjectRef) protocol.ObjectRef {
 	for _, part := range []*string{&ref.APIVersion, &ref.Kind, &ref.Namespace, &ref.Name, &ref.UID} {
-		*part = Text(*part, maxNameBytes)
+		*part = safetext.Clip(*part, MaxNameBytes)
 	}
 	return ref
 }
 
 // AddEvent stores an event, or counts it if it repeats one.
 func (s *Store) AddEvent(ctx context.Context, name string, event protocol.StatusEvent) error {
-	ref, at := storableRef(event.Object), normalTime(event.Time)
-	severity, reason := Text(string(event.Severity), maxDetailBytes), Text(event.Reason, maxDetailBytes)
-	message := Text(event.Message, maxMessageBytes)
+	ref, at := storableRef(event.Object), dbtime.Of(event.Time)
+	severity, reason := safetext.Clip(string(event.Severity), maxDetailBytes), safetext.Clip(event.Reason, maxDetailBytes)
+	message := safetext.Clip(event.Message, maxMessageBytes)
 	digest := sha256.Sum256(fmt.Appendf(nil, "%q", []string{ref.Group(), ref.Kind, ref.Namespace, ref.Name, ref.UID, severity, reason, message}))
 	return s.write(ctx).Exec(`INSERT INTO tunnel_event
 		(cluster_name, digest, api_version, kind, namespace, name, uid, severity, reason, message, count, first_seen_at, last_seen_at)
@@ -77,7 +71,7 @@ func (s *Store) ListEvents(ctx context.Context, name string, filter admin.Object
 	return keyset[Event, position]{
 		order: "last_seen_at DESC, digest DESC",
 		after: func(query *gorm.DB, p position) *gorm.DB {
-			return query.Where("(last_seen_at, digest) < (?, ?)", normalTime(p.At), p.Digest)
+			return query.Where("(last_seen_at, digest) < (?, ?)", dbtime.Of(p.At), p.Digest)
 		},
 		key: func(e Event) position { return position{e.LastSeenAt, e.Digest} },
 	}.list(aboutObjects(s.read(ctx).Model(&Event{}), name, "lower(kind)", filter), page)
@@ -100,8 +94,8 @@ func (Admission) TableName() string { return "tunnel_admission" }
 
 // AddAdmission appends a decision to the cluster's trail.
 func (s *Store) AddAdmission(ctx context.Context, admission Admission) error {
-	admission.Object, admission.Reason = storableRef(admission.Object), Text(admission.Reason, maxMessageBytes)
-	admission.Username, admission.Operation = Text(admission.Username, maxNameBytes), Text(admission.Operation, maxDetailBytes)
+	admission.Object, admission.Reason = storableRef(admission.Object), safetext.Clip(admission.Reason, maxMessageBytes)
+	admission.Username, admission.Operation = safetext.Clip(admission.Username, MaxNameBytes), safetext.Clip(admission.Operation, maxDetailBytes)
 	return s.write(ctx).Create(&admission).Error
 }
 

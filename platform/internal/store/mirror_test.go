@@ -7,6 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/mirror"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -17,13 +20,13 @@ func ref(name string) protocol.ObjectRef {
 }
 
 func resource(name string, mark int64) store.Resource {
-	return store.Resource{ClusterName: "a", ResourceKey: store.KeyOf(ref(name)), UID: "uid", Mark: mark, ObservedAt: store.Now(), Content: []byte(name)}
+	return store.Resource{ClusterName: "a", ResourceKey: mirror.KeyOf(ref(name)), UID: "uid", Mark: mark, ObservedAt: dbtime.Now(), Content: []byte(name)}
 }
 
 func mirrored(t *testing.T, s *store.Store) []string {
 	rows, err := admin.All(func(page admin.Page) (*admin.List[string], error) {
 		list, err := s.ListResources(t.Context(), "a", admin.ObjectFilter{Kind: "NAMESPACE"}, admin.Page{Size: 2, Token: page.Token})
-		return store.View(list, func(r store.Resource) string { return string(r.Content) }), err
+		return paging.Map(list, func(r store.Resource) string { return string(r.Content) }), err
 	})
 	require.NoError(t, err)
 	return rows
@@ -49,9 +52,7 @@ func TestADeletionSparesALaterIncarnation(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *store.Store) {
 		require.NoError(t, s.PutResources(t.Context(), []store.Resource{resource("x\x00'", 1), resource("y", 1), resource("z", 1)}))
 		for name, uid := range map[string]string{"x\x00'": "", "y": "earlier", "z": "uid"} {
-			gone := ref(name)
-			gone.UID = uid
-			require.NoError(t, s.DeleteResource(t.Context(), "a", gone))
+			require.NoError(t, s.DeleteResource(t.Context(), "a", mirror.KeyOf(ref(name)), uid))
 		}
 		require.Equal(t, []string{"y"}, mirrored(t, s))
 	})
@@ -67,7 +68,7 @@ func TestEventsAreCountedAndTrimmed(t *testing.T) {
 		require.NoError(t, s.TrimEvents(t.Context(), "a", 3))
 		kept, err := admin.All(func(page admin.Page) (*admin.List[string], error) {
 			list, err := s.ListEvents(t.Context(), "a", admin.ObjectFilter{Kind: "namespace"}, admin.Page{Size: 1, Token: page.Token})
-			return store.View(list, func(e store.Event) string { return fmt.Sprintf("%s×%d", e.Reason, e.Count) }), err
+			return paging.Map(list, func(e store.Event) string { return fmt.Sprintf("%s×%d", e.Reason, e.Count) }), err
 		})
 		require.NoError(t, err)
 		require.Equal(t, []string{"0×2", "3×1", "2×1"}, kept)

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"gorm.io/gorm/clause"
+
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 )
 
 // OfferedKey is a key that registered under a name and is not its approved one.
@@ -39,7 +41,7 @@ func (s *Store) SaveOfferedKey(ctx context.Context, key *OfferedKey) error {
 
 // TouchOfferedKey notes that the key is still being offered.
 func (s *Store) TouchOfferedKey(ctx context.Context, key *OfferedKey) error {
-	return s.write(ctx).Model(key).Update("last_seen_at", Now()).Error
+	return s.write(ctx).Model(key).Update("last_seen_at", dbtime.Now()).Error
 }
 
 // DeleteOfferedKey does nothing if the key was never offered.

@@ -18,6 +18,8 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/sqlite"
 )
 
@@ -110,7 +112,7 @@ func (s *Store) inspectPostgres(ctx context.Context) error {
 			pgx.QueryExecModeSimpleProtocol).Scan(&backend, &s.channel)
 		// A pooler greets its clients with a process id of its own making.
 		s.direct = backend == int64(conn.PgConn().PID())
-		s.channel = Text(s.channel, 63)
+		s.channel = safetext.Clip(s.channel, 63)
 		return err
 	})
 }
@@ -194,6 +196,6 @@ func (s *Store) own(pool *sql.DB, connections int) *sql.DB {
 func openGorm(dialect gorm.Dialector) (*gorm.DB, error) {
 	// gorm's log would show a statement's values, Secrets among them.
 	return gorm.Open(dialect, &gorm.Config{
-		Logger: logger.Discard, SkipDefaultTransaction: true, DisableAutomaticPing: true, NowFunc: Now,
+		Logger: logger.Discard, SkipDefaultTransaction: true, DisableAutomaticPing: true, NowFunc: dbtime.Now,
 	})
 }

@@ -1,12 +1,10 @@
 package store
 
 import (
-	"encoding/base64"
-	"encoding/json"
-	"strings"
-
 	"gorm.io/gorm"
 
+	"github.com/appbahn/tunnel/platform/internal/paging"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -36,7 +34,7 @@ func byColumn[Row, K any](column string, descending bool, key func(Row) K) keyse
 func (k keyset[Row, K]) list(query *gorm.DB, page admin.Page) (admin.List[Row], error) {
 	var result admin.List[Row]
 	if page.Token != "" {
-		last, err := decodePageToken[K](page.Token)
+		last, err := paging.ParseToken[K](page.Token)
 		if err != nil {
 			return result, err
 		}
@@ -49,7 +47,7 @@ func (k keyset[Row, K]) list(query *gorm.DB, page admin.Page) (admin.List[Row], 
 	defer func() { _ = rows.Close() }()
 	for bytes := 0; rows.Next(); {
 		if len(result.Items) == page.Size || bytes > maxPageBytes {
-			result.NextPageToken = encodePageToken(k.key(result.Items[len(result.Items)-1]))
+			result.NextPageToken = paging.Token(k.key(result.Items[len(result.Items)-1]))
 			break
 		}
 		var row Row
@@ -63,33 +61,10 @@ func (k keyset[Row, K]) list(query *gorm.DB, page admin.Page) (admin.List[Row], 
 	return result, rows.Err()
 }
 
-func encodePageToken[K any](key K) string {
-	text, _ := json.Marshal(key) // Keys are made of strings, numbers and times.
-	return base64.RawURLEncoding.EncodeToString(text)
-}
-
-func decodePageToken[K any](token string) (key K, err error) {
-	text, err := base64.RawURLEncoding.DecodeString(token)
-	if err != nil || json.Unmarshal(text, &key) != nil ||
-		strings.Contains(strings.ReplaceAll(string(text), `\\`, ""), `\u0000`) {
-		return key, ErrPageToken
-	}
-	return key, nil
-}
-
 // matching adds a condition unless its value is empty.
 func matching(query *gorm.DB, column, value string) *gorm.DB {
 	if value == "" {
 		return query
 	}
-	return query.Where(column+" = ?", Text(value, maxNameBytes))
-}
-
-// View converts a page's rows.
-func View[Row, Item any](rows admin.List[Row], convert func(Row) Item) *admin.List[Item] {
-	list := &admin.List[Item]{Items: make([]Item, len(rows.Items)), NextPageToken: rows.NextPageToken}
-	for i, row := range rows.Items {
-		list.Items[i] = convert(row)
-	}
-	return list
+	return query.Where(column+" = ?", safetext.Clip(value, MaxNameBytes))
 }

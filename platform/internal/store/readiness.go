@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -41,7 +42,7 @@ func (s *Store) changes(ctx context.Context, onlineSince time.Time) *gorm.DB {
 
 // Change returns one command's, or ErrNotFound.
 func (s *Store) Change(ctx context.Context, id string, onlineSince time.Time) (*Change, error) {
-	if !IsID(id) {
+	if !uuidv7.Valid(id) {
 		return nil, ErrNotFound
 	}
 	return one[Change](s.changes(ctx, onlineSince).Where("m.id = ?", id))
@@ -52,9 +53,6 @@ func (s *Store) ListChanges(ctx context.Context, rolloutID string, filter admin.
 	return byColumn("m.cluster_name", false, func(c Change) string { return c.ClusterName }).
 		list(inState(s.changes(ctx, onlineSince), filter).Where("m.rollout_id = ?", rolloutID), page)
 }
-
-// NextPageToken makes [Store.ListChanges] go on after this one.
-func (c Change) NextPageToken() string { return encodePageToken(c.ClusterName) }
 
 // EachLaterAnswer visits the answers to the next applies and deletes after a
 // change, up to limit, until visit returns false.

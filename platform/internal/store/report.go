@@ -4,10 +4,12 @@ import (
 	"context"
 	"database/sql"
 	"strings"
+	"sync"
 	"time"
 
 	"gorm.io/gorm/clause"
 
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -93,7 +95,7 @@ func (s *Store) SpareKinds(ctx context.Context, name string, kinds []protocol.Gr
 	// A whole group has no kind after the slash.
 	names := make([]string, len(kinds))
 	for i, kind := range kinds {
-		names[i] = Text(kind.Group, maxNameBytes) + "/" + Text(strings.ToLower(kind.Kind), maxNameBytes)
+		names[i] = safetext.Clip(kind.Group, MaxNameBytes) + "/" + safetext.Clip(strings.ToLower(kind.Kind), MaxNameBytes)
 	}
 	return s.write(ctx).Model(&Resource{}).Where("cluster_name = ?", name).
 		Where("(? OR ?)", s.oneOf("(api_group || '/' || kind)", "text", names), s.oneOf("(api_group || '/')", "text", names)).

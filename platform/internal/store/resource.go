@@ -9,12 +9,12 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
-	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-// maxNameBytes keeps the four parts of a key within PostgreSQL's limit on an index entry.
-const maxNameBytes = 512
+// MaxNameBytes keeps the four parts of a key within PostgreSQL's limit on an index entry.
+const MaxNameBytes = 512
 
 // ResourceKey identifies an object within a cluster, in any version of its group.
 type ResourceKey struct {
@@ -22,14 +22,6 @@ type ResourceKey struct {
 	Namespace string `gorm:"primaryKey"`
 	Name      string `gorm:"primaryKey"`
 	APIGroup  string `gorm:"primaryKey"`
-}
-
-// KeyOf returns the key that an object is stored under.
-func KeyOf(ref protocol.ObjectRef) ResourceKey {
-	return ResourceKey{
-		Kind: Text(strings.ToLower(ref.Kind), maxNameBytes), Namespace: Text(ref.Namespace, maxNameBytes),
-		Name: Text(ref.Name, maxNameBytes), APIGroup: Text(ref.Group(), maxNameBytes),
-	}
 }
 
 // Resource is a row of the mirror.
@@ -59,11 +51,10 @@ func (s *Store) PutResources(ctx context.Context, resources []Resource) error {
 }
 
 // DeleteResource removes an object, unless the mirror holds another incarnation of its name.
-func (s *Store) DeleteResource(ctx context.Context, name string, ref protocol.ObjectRef) error {
-	key := KeyOf(ref)
+func (s *Store) DeleteResource(ctx context.Context, name string, key ResourceKey, uid string) error {
 	_, err := s.writer.Statement.ConnPool.ExecContext(ctx, `DELETE FROM tunnel_resource
 		WHERE cluster_name = $1 AND kind = $2 AND namespace = $3 AND name = $4 AND api_group = $5 AND ($6 = '' OR uid IN ('', $6))`,
-		name, key.Kind, key.Namespace, key.Name, key.APIGroup, Text(ref.UID, maxNameBytes))
+		name, key.Kind, key.Namespace, key.Name, key.APIGroup, safetext.Clip(uid, MaxNameBytes))
 	return err
 }
 

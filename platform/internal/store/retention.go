@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 )
 
 // pruneRows keeps each delete short, so that it never holds up live traffic for long.
@@ -15,22 +18,16 @@ const pruneRows = 1000
 // from an earlier call's cursor. The cursor is empty at the start and the end.
 func (s *Store) PruneCommands(ctx context.Context, cutoff time.Time, cursor string) (next string, err error) {
 	if cursor == "" {
-		cursor = idAt(time.Unix(0, 0))
+		cursor = uuidv7.Min(time.Unix(0, 0))
 	}
 	var deleted []string
 	err = s.write(ctx).Raw(`DELETE FROM tunnel_command WHERE id IN (
 		SELECT id FROM tunnel_command WHERE id > ? AND id < ? AND finished_at < ? AND rollout_id IS NULL ORDER BY id LIMIT ?)
-		RETURNING id`, cursor, idAt(cutoff.Add(time.Millisecond)), cutoff, pruneRows).Scan(&deleted).Error
+		RETURNING id`, cursor, uuidv7.Min(cutoff.Add(time.Millisecond)), cutoff, pruneRows).Scan(&deleted).Error
 	if err != nil || len(deleted) < pruneRows {
 		return "", err
 	}
 	return slices.Max(deleted), nil
-}
-
-// idAt returns the lowest id that NewID could make at that time.
-func idAt(t time.Time) string {
-	ms := max(t.UnixMilli(), 0)
-	return fmt.Sprintf("%08x-%04x-0000-0000-000000000000", ms>>16, ms&0xffff)
 }
 
 // PruneRollout deletes one rollout that was done before cutoff, with its
@@ -64,7 +61,7 @@ func (s *Store) PruneRecords(ctx context.Context, cutoffs Cutoffs) (more bool, e
 		{"tunnel_admission", "id", "created_at", cutoffs.Audit},
 		{"tunnel_audit", "id", "created_at", cutoffs.Audit},
 		{"tunnel_offered_key", "cluster_name, fingerprint", "last_seen_at", cutoffs.OfferedKeys},
-		{"tunnel_console_session", "hash", "expires_at", Now()},
+		{"tunnel_console_session", "hash", "expires_at", dbtime.Now()},
 	} {
 		result := s.write(ctx).Exec(fmt.Sprintf("DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s < ? LIMIT ?)",
 			old.table, old.key, old.column), old.cutoff, pruneRows)

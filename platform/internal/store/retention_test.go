@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -22,7 +23,7 @@ func TestRetentionTakesOnlyWhatWasFinalBeforeTheCutoff(t *testing.T) {
 		}
 		require.NoError(t, submit(t, s, roomy, commands...).Err)
 		require.NoError(t, s.StoreAcks(t.Context(), acks))
-		cutoff := store.Now()
+		cutoff := dbtime.Now()
 		ack(t, s, late)
 
 		cursor := must(s.PruneCommands(t.Context(), cutoff, ""))(t)
@@ -37,7 +38,7 @@ func TestRetentionTakesOnlyWhatWasFinalBeforeTheCutoff(t *testing.T) {
 
 func TestAPendingClusterGoesWithItsLastKeyUnlessItHasCommands(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *store.Store) {
-		ctx, now := t.Context(), store.Now()
+		ctx, now := t.Context(), dbtime.Now()
 		for name, seen := range map[string]time.Time{"gone": now.Add(-time.Hour), "queued": now.Add(-time.Hour), "fresh": now} {
 			require.NoError(t, s.Tx(ctx, func(tx *store.Store) error { return tx.CreateCluster(ctx, name) }))
 			require.NoError(t, s.SaveOfferedKey(ctx, &store.OfferedKey{ClusterName: name, Fingerprint: "f", FirstSeenAt: seen, LastSeenAt: seen}))

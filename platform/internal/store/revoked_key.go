@@ -6,6 +6,7 @@ import (
 
 	"gorm.io/gorm/clause"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -24,7 +25,7 @@ func (s *Store) RevokeKeys(ctx context.Context, name string, fingerprints ...str
 	var keys []revokedKey
 	for _, fingerprint := range fingerprints {
 		if fingerprint != "" {
-			keys = append(keys, revokedKey{Fingerprint: fingerprint, ClusterName: name, RevokedAt: Now()})
+			keys = append(keys, revokedKey{Fingerprint: fingerprint, ClusterName: name, RevokedAt: dbtime.Now()})
 		}
 	}
 	return insert(s.write(ctx).Clauses(clause.OnConflict{DoNothing: true}), keys)

@@ -6,6 +6,9 @@ import (
 
 	"gorm.io/gorm/clause"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/paging"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -76,7 +79,7 @@ func (s *Store) fanOut(ctx context.Context, model *Command, queues map[string]*l
 		}
 		names = append(names, name)
 		commands = append(commands, Command{
-			ID: NewID(), ClusterName: name, Sequence: queue.LastSequence + 1, Type: model.Type, State: admin.StateQueued,
+			ID: uuidv7.New(), ClusterName: name, Sequence: queue.LastSequence + 1, Type: model.Type, State: admin.StateQueued,
 			Summary: model.Summary, Actor: model.Actor, RolloutID: &model.ID, CreatedAt: model.CreatedAt, ExpiresAt: model.ExpiresAt,
 		})
 	}
@@ -89,7 +92,7 @@ func (s *Store) fanOut(ctx context.Context, model *Command, queues map[string]*l
 
 // Rollout returns one rollout without its payload, or ErrNotFound.
 func (s *Store) Rollout(ctx context.Context, id string) (*Rollout, error) {
-	if !IsID(id) {
+	if !uuidv7.Valid(id) {
 		return nil, ErrNotFound
 	}
 	return one[Rollout](s.read(ctx).Omit("payload").Where("id = ?", id))
@@ -102,8 +105,8 @@ func (s *Store) RolloutByKey(ctx context.Context, key string) (*Rollout, error) 
 
 // ListRollouts returns rollouts, newest first, without payloads.
 func (s *Store) ListRollouts(ctx context.Context, page admin.Page) (admin.List[Rollout], error) {
-	if last, err := decodePageToken[string](page.Token); page.Token != "" && (err != nil || !IsID(last)) {
-		return admin.List[Rollout]{}, ErrPageToken
+	if last, err := paging.ParseToken[string](page.Token); page.Token != "" && (err != nil || !uuidv7.Valid(last)) {
+		return admin.List[Rollout]{}, paging.ErrToken
 	}
 	return byColumn("id", true, func(r Rollout) string { return r.ID }).
 		list(s.read(ctx).Model(&Rollout{}).Omit("payload"), page)
@@ -155,5 +158,5 @@ func (s *Store) Progress(ctx context.Context, ids []string, onlineSince time.Tim
 // CloseRollouts erases the payloads that no unfinished command needs any more.
 func (s *Store) CloseRollouts(ctx context.Context) error {
 	return s.write(ctx).Exec(`UPDATE tunnel_rollout SET payload = NULL, finished_at = ? WHERE finished_at IS NULL
-		AND NOT EXISTS (SELECT 1 FROM tunnel_command WHERE rollout_id = tunnel_rollout.id AND state = 'Queued')`, Now()).Error
+		AND NOT EXISTS (SELECT 1 FROM tunnel_command WHERE rollout_id = tunnel_rollout.id AND state = 'Queued')`, dbtime.Now()).Error
 }

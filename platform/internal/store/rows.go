@@ -35,14 +35,4 @@ func eachRow(rows *sql.Rows, scan func() error) error {
 	return rows.Err()
 }
 
-// NewID returns an id that sorts by the time of its making.
-func NewID() string { return uuid.Must(uuid.NewV7()).String() }
-
-// IsID reports whether text could have come from NewID. PostgreSQL refuses to
-// compare an id with anything else.
-func IsID(text string) bool {
-	id, err := uuid.Parse(text)
-	return err == nil && id.String() == text
-}
-
 func binaryID(id string) [16]byte { return uuid.MustParse(id) }

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -16,12 +18,12 @@ const ReasonKeyReplaced = "another key was approved"
 // OpenSession makes id the cluster's one session and takes its details from
 // the query. It reports false if the key or the pinned UID no longer fits.
 func (s *Store) OpenSession(ctx context.Context, id, fingerprint string, query protocol.StreamQuery) (bool, error) {
-	now := Now()
+	now := dbtime.Now()
 	session := Cluster{
 		SessionID: id, InstanceID: query.OperatorInstanceID, Polling: query.Poll,
-		PollCause: Text(query.PollCause, maxDetailBytes), OperatorVersion: Text(query.OperatorVersion, maxDetailBytes),
+		PollCause: safetext.Clip(query.PollCause, maxDetailBytes), OperatorVersion: safetext.Clip(query.OperatorVersion, maxDetailBytes),
 		ProtocolVersion: query.ProtocolVersion, ClockSkewMs: query.ClockSkewMs, ClusterUID: query.ClusterUID,
-		CommandTypes: Text(strings.Join(query.CommandTypes, ","), 8<<10), Features: Text(strings.Join(query.Features, ","), 1<<10),
+		CommandTypes: safetext.Clip(strings.Join(query.CommandTypes, ","), 8<<10), Features: safetext.Clip(strings.Join(query.Features, ","), 1<<10),
 		AdminConfigInForce: query.LastAdminConfigRevision, QuotaRbacInForce: query.LastQuotaRBACRevision,
 		ConnectedAt: &now, LastHeartbeatAt: &now, LastUplinkAt: &now,
 	}
@@ -41,7 +43,7 @@ func (s *Store) OpenSession(ctx context.Context, id, fingerprint string, query p
 
 // NoteCopiedKey records that another Kubernetes cluster used this one's key.
 func (s *Store) NoteCopiedKey(ctx context.Context, name, clusterUID string) error {
-	return s.write(ctx).Updates(&Cluster{Name: name, CopiedUID: clusterUID, CopiedAt: new(Now())}).Error
+	return s.write(ctx).Updates(&Cluster{Name: name, CopiedUID: clusterUID, CopiedAt: new(dbtime.Now())}).Error
 }
 
 // SessionEnd names a session by its id, its instance, or both.
@@ -55,7 +57,7 @@ func (s *Store) EndSession(ctx context.Context, end SessionEnd) (bool, error) {
 	update := s.write(ctx).Where("name = ? AND session_id <> ''", end.ClusterName)
 	result := matching(matching(update, "session_id", end.SessionID), "instance_id", end.InstanceID).
 		Select("session_id", "disconnect_reason", "last_uplink_at").
-		Updates(&Cluster{DisconnectReason: Text(end.Reason, maxDetailBytes), LastUplinkAt: new(Now())})
+		Updates(&Cluster{DisconnectReason: safetext.Clip(end.Reason, maxDetailBytes), LastUplinkAt: new(dbtime.Now())})
 	return result.RowsAffected > 0, result.Error
 }
 
@@ -91,15 +93,15 @@ func (s *Store) Heads(ctx context.Context, names []string) (map[string]Head, err
 	})
 }
 
-// Signs is what a replica has seen of one cluster since it last wrote.
-type Signs struct {
+// Heartbeat is what a replica has seen of one cluster since it last wrote.
+type Heartbeat struct {
 	// LiveSession is the session whose drain loop ran, if any.
 	LiveSession string
 	Uplink      bool
 	Delivered   int64
 }
 
-const recordSignsSQL = `
+const recordHeartbeatsSQL = `
 WITH seen AS (
 	SELECT s.* FROM unnest($1::text[], $2::text[], $3::boolean[], $4::bigint[]) s(name, session_id, uplink, delivered)
 	JOIN cluster c ON c.name = s.name ORDER BY c.name FOR UPDATE OF c)
@@ -109,20 +111,20 @@ UPDATE cluster c SET
 	delivered_sequence = greatest(c.delivered_sequence, s.delivered)
 FROM seen s WHERE c.name = s.name`
 
-const recordSignsSQLite = `
+const recordHeartbeatsSQLite = `
 UPDATE cluster SET
 	last_heartbeat_at = CASE WHEN session_id <> '' AND session_id = ? THEN ? ELSE last_heartbeat_at END,
 	last_uplink_at = CASE WHEN ? THEN ? ELSE last_uplink_at END,
 	delivered_sequence = max(delivered_sequence, ?)
 WHERE name = ?`
 
-// RecordSigns writes the heartbeats and delivery marks of many clusters in one commit.
-func (s *Store) RecordSigns(ctx context.Context, signs map[string]Signs) error {
-	now := Now()
+// RecordHeartbeats writes the heartbeats and delivery marks of many clusters in one commit.
+func (s *Store) RecordHeartbeats(ctx context.Context, heartbeats map[string]Heartbeat) error {
+	now := dbtime.Now()
 	if !s.postgres {
 		return s.Tx(ctx, func(tx *Store) error {
-			for name, seen := range signs {
-				if err := tx.write(ctx).Exec(recordSignsSQLite, seen.LiveSession, now, seen.Uplink, now, seen.Delivered, name).Error; err != nil {
+			for name, seen := range heartbeats {
+				if err := tx.write(ctx).Exec(recordHeartbeatsSQLite, seen.LiveSession, now, seen.Uplink, now, seen.Delivered, name).Error; err != nil {
 					return err
 				}
 			}
@@ -132,10 +134,10 @@ func (s *Store) RecordSigns(ctx context.Context, signs map[string]Signs) error {
 	var names, sessions []string
 	var uplinks []bool
 	var delivered []int64
-	for name, seen := range signs {
+	for name, seen := range heartbeats {
 		names, sessions = append(names, name), append(sessions, seen.LiveSession)
 		uplinks, delivered = append(uplinks, seen.Uplink), append(delivered, seen.Delivered)
 	}
-	_, err := s.writer.Statement.ConnPool.ExecContext(ctx, recordSignsSQL, names, sessions, uplinks, delivered, now)
+	_, err := s.writer.Statement.ConnPool.ExecContext(ctx, recordHeartbeatsSQL, names, sessions, uplinks, delivered, now)
 	return err
 }

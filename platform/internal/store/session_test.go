@@ -30,9 +30,9 @@ func TestOnlyThePresentSessionBeatsOrEnds(t *testing.T) {
 		require.True(t, must(s.OpenSession(ctx, "new", "key-of-a", protocol.StreamQuery{ClusterName: "a", OperatorInstanceID: "pod-2"}))(t))
 		opened := must(s.Cluster(ctx, "a"))(t)
 
-		require.NoError(t, s.RecordSigns(ctx, map[string]store.Signs{"a": {LiveSession: "old", Delivered: 7}, "deleted": {Uplink: true}}))
+		require.NoError(t, s.RecordHeartbeats(ctx, map[string]store.Heartbeat{"a": {LiveSession: "old", Delivered: 7}, "deleted": {Uplink: true}}))
 		require.Equal(t, opened.LastHeartbeatAt, must(s.Cluster(ctx, "a"))(t).LastHeartbeatAt)
-		require.NoError(t, s.RecordSigns(ctx, map[string]store.Signs{"a": {LiveSession: "new", Delivered: 3}}))
+		require.NoError(t, s.RecordHeartbeats(ctx, map[string]store.Heartbeat{"a": {LiveSession: "new", Delivered: 3}}))
 		beaten := must(s.Cluster(ctx, "a"))(t)
 		require.True(t, beaten.LastHeartbeatAt.After(*opened.LastHeartbeatAt))
 		require.Equal(t, opened.LastUplinkAt, beaten.LastUplinkAt)

@@ -2,9 +2,13 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 
 	"gorm.io/gorm/clause"
+
+	"github.com/appbahn/tunnel/protocol"
 )
 
 // SnapshotKind is one of a cluster's two snapshots, named as in the admin API.
@@ -27,13 +31,34 @@ type Snapshot struct {
 // TableName implements gorm's Tabler.
 func (Snapshot) TableName() string { return "tunnel_snapshot" }
 
-// Snapshot returns the stored snapshot, or an empty one with revision 0.
-func (s *Store) Snapshot(ctx context.Context, name string, kind SnapshotKind) (*Snapshot, error) {
-	snapshot, err := one[Snapshot](s.read(ctx).Where("cluster_name = ? AND kind = ?", name, kind))
-	if errors.Is(err, ErrNotFound) {
-		return &Snapshot{ClusterName: name, Kind: kind, Content: []byte("{}")}, nil
+// SnapshotContent is what either kind of snapshot holds.
+type SnapshotContent interface {
+	protocol.AdminConfig | protocol.QuotaRBAC
+	Validate() error
+}
+
+// SnapshotKindOf returns the kind of snapshot that holds a T.
+func SnapshotKindOf[T SnapshotContent]() SnapshotKind {
+	if _, ok := any(new(T)).(*protocol.AdminConfig); ok {
+		return AdminConfig
 	}
-	return snapshot, err
+	return QuotaRBAC
+}
+
+// LoadSnapshot returns a cluster's stored snapshot, or an empty one with revision 0.
+func LoadSnapshot[T SnapshotContent](ctx context.Context, s *Store, name string) (*protocol.Snapshot[T], error) {
+	row, err := one[Snapshot](s.read(ctx).Where("cluster_name = ? AND kind = ?", name, SnapshotKindOf[T]()))
+	if errors.Is(err, ErrNotFound) {
+		return &protocol.Snapshot[T]{}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	snapshot := &protocol.Snapshot[T]{Revision: row.Revision}
+	if err := json.Unmarshal(row.Content, &snapshot.Snapshot); err != nil {
+		return nil, fmt.Errorf("decode the stored %s of %s: %w", row.Kind, name, err)
+	}
+	return snapshot, nil
 }
 
 // PutSnapshot replaces a snapshot, or returns ErrNotFound for an unknown

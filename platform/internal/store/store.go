@@ -7,9 +7,6 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
-	"strings"
-	"time"
-	"unicode/utf8"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -122,32 +119,6 @@ func all[T any](query *gorm.DB) ([]T, error) {
 	var rows []T
 	err := query.Find(&rows).Error
 	return rows, err
-}
-
-// Now returns the time as both databases keep and compare it.
-func Now() time.Time { return normalTime(time.Now()) }
-
-func normalTime(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
-
-// TimeOf returns a nullable column's time, which is zero for null.
-func TimeOf(column *time.Time) time.Time {
-	if column == nil {
-		return time.Time{}
-	}
-	return column.UTC()
-}
-
-// Text makes anyone's string fit a text column, which refuses NUL and broken
-// UTF-8, and cuts it to maxBytes.
-func Text(text string, maxBytes int) string {
-	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
-	if len(text) <= maxBytes {
-		return text
-	}
-	for !utf8.RuneStart(text[maxBytes]) {
-		maxBytes--
-	}
-	return text[:maxBytes]
 }
 
 func insert[T any](db *gorm.DB, rows []T) error {

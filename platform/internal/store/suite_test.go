@@ -9,8 +9,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/testdb"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -93,8 +95,8 @@ func must[T any](value T, err error) func(*testing.T) T {
 
 func newCommand(cluster, payload string) *store.Command {
 	return &store.Command{
-		ID: store.NewID(), ClusterName: cluster, Type: protocol.CommandPing, State: admin.StateQueued,
-		CreatedAt: store.Now(), Payload: []byte(payload),
+		ID: uuidv7.New(), ClusterName: cluster, Type: protocol.CommandPing, State: admin.StateQueued,
+		CreatedAt: dbtime.Now(), Payload: []byte(payload),
 	}
 }
 

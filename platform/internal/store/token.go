@@ -2,22 +2,15 @@ package store
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"time"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
-
-// HashSecret returns what is stored in a secret's place. The platform's
-// secrets are random, so a fast hash is enough.
-func HashSecret(secret string) string {
-	sum := sha256.Sum256([]byte(secret))
-	return hex.EncodeToString(sum[:])
-}
 
 // JoinToken approves new clusters.
 type JoinToken struct {
@@ -62,7 +55,7 @@ func (s *Store) JoinTokenByHash(ctx context.Context, hash string) (*JoinToken, e
 // SpendJoinToken takes one use, and reports false if the token has none to give.
 func (s *Store) SpendJoinToken(ctx context.Context, id string) (bool, error) {
 	result := s.write(ctx).Model(&JoinToken{ID: id}).
-		Where("used < uses AND revoked_at IS NULL AND expires_at > ?", Now()).Update("used", gorm.Expr("used + 1"))
+		Where("used < uses AND revoked_at IS NULL AND expires_at > ?", dbtime.Now()).Update("used", gorm.Expr("used + 1"))
 	return result.RowsAffected > 0, result.Error
 }
 
@@ -101,8 +94,8 @@ func (s *Store) ListAdminTokens(ctx context.Context, page admin.Page) (admin.Lis
 }
 
 func revoke[T JoinToken | AdminToken](db *gorm.DB, column, value string) (*T, error) {
-	value = Text(value, maxNameBytes)
-	if err := db.Model(new(T)).Where(column+" = ? AND revoked_at IS NULL", value).Update("revoked_at", Now()).Error; err != nil {
+	value = safetext.Clip(value, MaxNameBytes)
+	if err := db.Model(new(T)).Where(column+" = ? AND revoked_at IS NULL", value).Update("revoked_at", dbtime.Now()).Error; err != nil {
 		return nil, err
 	}
 	return one[T](db.Where(column+" = ?", value))
@@ -125,7 +118,7 @@ func (s *Store) CreateConsoleSession(ctx context.Context, session *ConsoleSessio
 
 // ConsoleSession returns a session that has not expired, or ErrNotFound.
 func (s *Store) ConsoleSession(ctx context.Context, hash string) (*ConsoleSession, error) {
-	return one[ConsoleSession](s.read(ctx).Where("hash = ? AND expires_at > ?", hash, Now()))
+	return one[ConsoleSession](s.read(ctx).Where("hash = ? AND expires_at > ?", hash, dbtime.Now()))
 }
 
 // DeleteConsoleSession does nothing if there is no such session.

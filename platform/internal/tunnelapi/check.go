@@ -10,8 +10,8 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
-	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -31,7 +31,7 @@ func (a *API) checkUpload(c echo.Context, caller *cluster.Caller) error {
 	return web.Reply(c, func(context.Context) (protocol.CheckResponse, error) {
 		return protocol.CheckResponse{
 			ClusterName: caller.Cluster.Name, PublicKeyFingerprint: caller.Cluster.Fingerprint,
-			ClusterUID: caller.Cluster.ClusterUID, ReceivedBytes: size, ServerTime: store.Now(),
+			ClusterUID: caller.Cluster.ClusterUID, ReceivedBytes: size, ServerTime: dbtime.Now(),
 		}, nil
 	})
 }

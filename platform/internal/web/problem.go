@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
@@ -79,7 +80,7 @@ func WriteError(w http.ResponseWriter, r *http.Request, err error) {
 		problem.Detail = names.Replace(problem.Detail)
 	}
 	if problem.Status == http.StatusUnauthorized {
-		problem.ServerTime = store.Now()
+		problem.ServerTime = dbtime.Now()
 		w.Header().Set(echo.HeaderWWWAuthenticate, "Bearer")
 	}
 	if problem.RetryAfter > 0 {

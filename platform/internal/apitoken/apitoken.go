@@ -1,0 +1,21 @@
+// Package apitoken makes the secrets of admin tokens, join tokens and console
+// sessions, and the hashes that are stored in their place.
+package apitoken
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+)
+
+// New returns a random secret, whose prefix tells people and scanners what it is.
+func New(purpose string) string {
+	return "appbahn_" + purpose + "_" + strings.ToLower(rand.Text()+rand.Text())
+}
+
+// Hash returns what is stored of a secret. The secrets are random, so a fast hash is enough.
+func Hash(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:])
+}
