@@ -61,7 +61,7 @@ func (p *Platform) bodyLimits() web.Body {
 
 func (p *Platform) tunnelAPI() *tunnelapi.API {
 	return &tunnelapi.API{
-		Clusters: p.clusters, Queue: p.queue, Mirror: p.mirror, Hub: p.hub, Body: p.bodyLimits(),
+		Clusters: p.clusters, Queue: p.queue, Mirror: p.mirror, Streams: p.hub, Keepalive: p.config.Keepalive, Body: p.bodyLimits(),
 		RegisterBody: web.Body{MaxBytes: p.config.Limits.RegisterBytes, Setting: "Config.Limits.RegisterBytes", MaxDepth: p.config.Limits.JSONDepth},
 	}
 }
@@ -70,7 +70,8 @@ func (p *Platform) tunnelAPI() *tunnelapi.API {
 func (p *Platform) adminAPI(pages *console.Console) *adminapi.API {
 	return &adminapi.API{
 		AdminConfig: policy.New[protocol.AdminConfig](p.store, p.bus.Changed), QuotaRBAC: policy.New[protocol.QuotaRBAC](p.store, p.bus.Changed),
-		Audit: audit.NewTrail(p.store), Access: p.access, Clusters: p.clusters, Queue: p.queue, Mirror: p.mirror, Readiness: p.verdicts, Body: p.bodyLimits(),
+		Audit: audit.NewTrail(p.store), Access: p.access, Clusters: p.clusters, Queue: p.queue,
+		Rollouts: p.rollouts, Mirror: p.mirror, Readiness: p.readiness, Body: p.bodyLimits(),
 		Info: admin.Info{
 			Version: protocol.Release, ProtocolVersions: protocol.Supported(), KeepaliveSeconds: p.hub.KeepaliveSeconds(),
 			MaxBodyBytes: p.config.Limits.BodyBytes, MaxCommandObjects: p.config.Limits.CommandObjects,

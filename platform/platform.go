@@ -21,6 +21,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/readiness"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
+	"github.com/appbahn/tunnel/platform/internal/rollout"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/wake"
 	"github.com/appbahn/tunnel/platform/internal/web"
@@ -30,20 +31,23 @@ import (
 // Platform is one replica. It holds no truth of its own, so any request may
 // go to any replica on the same database.
 type Platform struct {
-	config   Config
-	store    *store.Store
-	metrics  *metrics.Metrics
-	bus      *wake.Bus
-	hub      *dispatch.Hub
-	access   *access.Service
-	clusters *cluster.Service
-	queue    *queue.Service
-	mirror   *mirror.Service
-	verdicts *readiness.Service
-	events   eventHandlers
-	ping     func(context.Context) (struct{}, error)
+	config    Config
+	store     *store.Store
+	metrics   *metrics.Metrics
+	bus       *wake.Bus
+	hub       *dispatch.Hub
+	access    *access.Service
+	clusters  *cluster.Service
+	queue     *queue.Service
+	mirror    *mirror.Service
+	rollouts  *rollout.Service
+	readiness *readiness.Service
+	events    eventHandlers
+	ping      func(context.Context) (struct{}, error)
 
-	started, stopping atomic.Bool
+	started atomic.Bool
+	// stopping is closed once the context of Start ends.
+	stopping chan struct{}
 }
 
 // New opens the database and brings its schema up to date, which is safe while
@@ -58,7 +62,7 @@ func New(ctx context.Context, config Config) (*Platform, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Platform{config: config, store: database, metrics: metrics.New()}
+	p := &Platform{config: config, store: database, metrics: metrics.New(), stopping: make(chan struct{})}
 	p.wire()
 	if config.Metrics != nil {
 		if err := p.metrics.Register(config.Metrics, p.clusters.Fleet); err != nil {
@@ -75,20 +79,18 @@ func (p *Platform) wire() {
 	p.hub = dispatch.New(dispatch.Options{
 		Store: p.store, Bus: p.bus, Log: config.Logger, Metrics: p.metrics, Keepalive: config.Keepalive, MaxPayloadBytes: limits.BodyBytes,
 	})
-	p.clusters = cluster.New(cluster.Options{
-		Store: p.store, Bus: p.bus, Log: config.Logger, Keepalive: config.Keepalive, LocalKey: config.LocalPublicKey, Rule: p.approvalRule,
+	p.clusters = cluster.New(p.store, p.bus, config.Logger, cluster.Config{
+		Keepalive: config.Keepalive, LocalKey: config.LocalPublicKey, Rule: p.approvalRule,
 		PendingKeysPerSecond: limits.PendingKeysPerSecond, PendingKeysBurst: limits.PendingKeysBurst,
 		PendingKeysPerName: limits.PendingKeysPerName, PendingKeys: limits.PendingKeys, PendingKeyTTL: limits.PendingKeyTTL,
 	})
-	p.queue = queue.New(queue.Options{
-		Store: p.store, Bus: p.bus, Hub: p.hub, Log: config.Logger, Metrics: p.metrics, Keepalive: config.Keepalive,
+	p.queue = queue.New(p.store, p.bus, p.hub, p.metrics, config.Logger, queue.Config{
+		Keepalive: config.Keepalive, AckHooks: map[protocol.CommandType]queue.AckHook{protocol.CommandRotateKey: cluster.RotationAckHook},
 		MaxUnfinished: limits.UnfinishedCommands, MaxPayloadBytes: limits.BodyBytes, MaxObjects: limits.CommandObjects, MaxDepth: limits.JSONDepth,
 	})
-	p.mirror = mirror.New(mirror.Options{
-		Store: p.store, Queue: p.queue, Log: config.Logger, Keepalive: config.Keepalive,
-		Handler: p.events.find, MaxEventsPerCluster: limits.EventsPerCluster,
-	})
-	p.verdicts = readiness.New(p.store, config.Keepalive)
+	p.mirror = mirror.New(p.store, p.queue, config.Logger, p.events.find, limits.EventsPerCluster)
+	p.rollouts = rollout.New(p.store, p.queue, p.bus.Changed, p.metrics.CommandsEnqueued, config.Logger, config.Keepalive, p.stopping)
+	p.readiness = readiness.New(p.store, config.Keepalive, p.stopping)
 	// Shared and spaced, since anyone may ask for readiness.
 	p.ping = batch.Shared(20*time.Millisecond, func(ctx context.Context) (struct{}, error) {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -111,15 +113,16 @@ func (p *Platform) Start(ctx context.Context) error {
 	if p.started.Swap(true) {
 		return errors.New("the platform was already started")
 	}
-	defer context.AfterFunc(ctx, func() { p.stopping.Store(true) })()
 	housekeeping := &janitor.Janitor{
 		Store: p.store, Log: p.config.Logger, Expire: p.queue.Expire,
 		Retention: p.config.Retention, AuditRetention: p.config.AuditRetention, PendingKeyTTL: p.config.Limits.PendingKeyTTL,
 	}
 	var loops sync.WaitGroup
-	for _, run := range []func(context.Context){p.bus.Run, p.hub.Run, p.queue.Run, p.verdicts.Run, housekeeping.Run} {
+	for _, run := range []func(context.Context){p.bus.Run, p.hub.Run, p.queue.Run, housekeeping.Run} {
 		loops.Go(func() { run(ctx) })
 	}
+	<-ctx.Done()
+	close(p.stopping)
 	loops.Wait()
 	return nil
 }
@@ -127,11 +130,13 @@ func (p *Platform) Start(ctx context.Context) error {
 // Ready returns why this replica should get no traffic: it is stopping, or
 // cannot reach its database.
 func (p *Platform) Ready(ctx context.Context) error {
-	if p.stopping.Load() {
+	select {
+	case <-p.stopping:
 		return web.AsProblem(refusal.ErrShuttingDown)
+	default:
+		_, err := p.ping(ctx)
+		return err
 	}
-	_, err := p.ping(ctx)
-	return err
 }
 
 // Close ends any stream that is still open and releases the connections that

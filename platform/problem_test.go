@@ -46,7 +46,6 @@ func TestTheGoAPIRefusesWithProblems(t *testing.T) {
 
 		require.NoError(t, p.platform.Ready(p.ctx))
 		p.stop()
-		eventually(t, "the replica is not ready", func() bool { return p.platform.Ready(p.ctx) != nil })
 		leaving := asProblem(t, p.platform.Ready(p.ctx), http.StatusServiceUnavailable, protocol.CodeUnavailable)
 		require.Equal(t, time.Second, leaving.RetryAfter)
 		asProblem(t, errorOf(sender.Await(p.ctx, id)), http.StatusServiceUnavailable, protocol.CodeUnavailable)

@@ -16,8 +16,8 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/readiness"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
+	"github.com/appbahn/tunnel/platform/internal/rollout"
 	"github.com/appbahn/tunnel/platform/internal/safetext"
-	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/web"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
@@ -31,6 +31,7 @@ type API struct {
 	Access       *access.Service
 	Clusters     *cluster.Service
 	Queue        *queue.Service
+	Rollouts     *rollout.Service
 	Mirror       *mirror.Service
 	Readiness    *readiness.Service
 	Authenticate func(*http.Request) (admin.Principal, error)
@@ -73,11 +74,11 @@ func (a *API) Register(e *echo.Echo) {
 	add(http.MethodPost, "/commands/:id/cancel", byID(a.Queue.Cancel))
 
 	add(http.MethodPost, "/rollouts", a.createRollout)
-	add(http.MethodGet, "/rollouts", paged(a.Queue.ListRollouts))
+	add(http.MethodGet, "/rollouts", paged(a.Rollouts.List))
 	add(http.MethodGet, "/rollouts/:id", a.getRollout)
 	add(http.MethodGet, "/rollouts/:id/commands", a.listRolloutCommands)
 	add(http.MethodGet, "/rollouts/:id/readiness", a.listRolloutReadiness)
-	add(http.MethodPost, "/rollouts/:id/cancel", byID(a.Queue.CancelRollout))
+	add(http.MethodPost, "/rollouts/:id/cancel", byID(a.Rollouts.Cancel))
 
 	add(http.MethodPost, "/join-tokens", create(a.Body, a.Access.CreateJoinToken))
 	add(http.MethodGet, "/join-tokens", paged(a.Access.JoinTokens))
@@ -103,7 +104,7 @@ func (a *API) authorized(handle func(call) error) echo.HandlerFunc {
 		}
 		request := call{Context: c, principal: principal, actor: safetext.Clip(principal.Name, 256), cluster: c.Param("cluster")}
 		if names := c.ParamNames(); len(names) > 0 && names[0] == "cluster" && protocol.ValidateClusterName(request.cluster) != nil {
-			return cluster.Named(request.cluster, store.ErrNotFound)
+			return cluster.NotFound(request.cluster)
 		}
 		return handle(request)
 	}

@@ -65,14 +65,14 @@ func (a *API) createRollout(c call) error {
 	}
 	return web.ReplyAs(c, wait,
 		func(ctx context.Context) (*admin.Rollout, error) {
-			return a.Queue.CreateRollout(ctx, body.Selector, body.All, request, wait)
+			return a.Rollouts.Create(ctx, body.Selector, body.All, request, wait)
 		},
 		func(rollout *admin.Rollout) int { return acceptedStatus(wait, rollout.Done) })
 }
 
 func (a *API) getCommand(c call) error { return held(c, a.Queue.Get) }
 
-func (a *API) getRollout(c call) error { return held(c, a.Queue.GetRollout) }
+func (a *API) getRollout(c call) error { return held(c, a.Rollouts.Get) }
 
 func (a *API) getCommandReadiness(c call) error { return held(c, a.Readiness.OfCommand) }
 
@@ -93,7 +93,7 @@ func (a *API) listRolloutReadiness(c call) error {
 func (a *API) listCommands(c call) error { return listCommandsOf(c, c.cluster, a.Queue.List) }
 
 func (a *API) listRolloutCommands(c call) error {
-	return listCommandsOf(c, c.id(), a.Queue.ListRolloutCommands)
+	return listCommandsOf(c, c.id(), a.Rollouts.ListCommands)
 }
 
 func listCommandsOf[Page any](c call, owner string, read func(context.Context, string, admin.CommandFilter, admin.Page) (*Page, error)) error {

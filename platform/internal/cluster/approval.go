@@ -13,7 +13,7 @@ import (
 
 // change runs an admin's action on a locked cluster, and then wakes its stream.
 func (s *Service) change(ctx context.Context, name string, act func(tx *store.Store, cluster *store.Cluster) error) (*admin.Cluster, error) {
-	err := s.Store.Tx(ctx, func(tx *store.Store) error {
+	err := s.store.Tx(ctx, func(tx *store.Store) error {
 		cluster, err := tx.LockCluster(ctx, name)
 		if err != nil {
 			return err
@@ -22,12 +22,12 @@ func (s *Service) change(ctx context.Context, name string, act func(tx *store.St
 			return err
 		}
 		// With the commit, so that a replica that is stopping cannot lose a revocation's wake-up.
-		return s.Bus.ChangedOnCommit(ctx, tx, name)
+		return s.bus.ChangedOnCommit(ctx, tx, name)
 	})
 	if err != nil {
-		return nil, Named(name, err)
+		return nil, OrNotFound(name, err)
 	}
-	s.Bus.Changed(name)
+	s.bus.Changed(name)
 	return s.Get(ctx, name)
 }
 
@@ -169,7 +169,7 @@ func rememberRefusedKeys(ctx context.Context, tx *store.Store, cluster *store.Cl
 // Delete forgets a cluster, but not the keys that it refused. Its operator, if
 // it still runs, registers anew.
 func (s *Service) Delete(ctx context.Context, actor, name string) error {
-	err := s.Store.Tx(ctx, func(tx *store.Store) error {
+	err := s.store.Tx(ctx, func(tx *store.Store) error {
 		cluster, err := tx.LockClusterToDelete(ctx, name)
 		if err != nil {
 			return err
@@ -183,10 +183,10 @@ func (s *Service) Delete(ctx context.Context, actor, name string) error {
 		if err := tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "cluster.delete", ClusterName: name}); err != nil {
 			return err
 		}
-		return s.Bus.ChangedOnCommit(ctx, tx, name)
+		return s.bus.ChangedOnCommit(ctx, tx, name)
 	})
 	if err == nil {
-		s.Bus.Changed(name)
+		s.bus.Changed(name)
 	}
-	return Named(name, err)
+	return OrNotFound(name, err)
 }

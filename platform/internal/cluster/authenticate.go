@@ -74,7 +74,7 @@ func (s *Service) explainStranger(ctx context.Context, identity *store.Identity,
 	if err := s.registering.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	keys, err := s.Store.OfferedKeys(ctx, identity.Name)
+	keys, err := s.store.OfferedKeys(ctx, identity.Name)
 	s.registering.Release(1)
 	if err != nil {
 		return err

@@ -29,13 +29,13 @@ func isRejected(ctx context.Context, tx *store.Store, name, fingerprint string) 
 
 // offer lists a key for an admin to approve.
 func (s *Service) offer(ctx context.Context, r *registration) (protocol.ClusterStatus, error) {
-	keys, err := s.Store.OfferedKeys(ctx, r.ClusterName)
+	keys, err := s.store.OfferedKeys(ctx, r.ClusterName)
 	if err != nil {
 		return "", err
 	}
 	if known := findKey(keys, r.key.fingerprint); known != nil {
-		if time.Since(known.LastSeenAt) > min(touchInterval, s.PendingKeyTTL/4) {
-			err = s.Store.TouchOfferedKey(ctx, known)
+		if time.Since(known.LastSeenAt) > min(touchInterval, s.config.PendingKeyTTL/4) {
+			err = s.store.TouchOfferedKey(ctx, known)
 		}
 		if known.Rejected {
 			r.detail = "an admin rejected this key"
@@ -50,16 +50,16 @@ func (s *Service) offer(ctx context.Context, r *registration) (protocol.ClusterS
 		}
 		if !s.newKeys.Allow() {
 			return "", refusal.Retry(protocol.CodeRateLimited, time.Second,
-				"over the limit of %d new keys a second (Config.Limits.PendingKeysPerSecond)", s.PendingKeysPerSecond)
+				"over the limit of %d new keys a second (Config.Limits.PendingKeysPerSecond)", s.config.PendingKeysPerSecond)
 		}
 	}
 	status := protocol.StatusPending
-	err = s.Store.Tx(ctx, func(tx *store.Store) (err error) {
+	err = s.store.Tx(ctx, func(tx *store.Store) (err error) {
 		status, err = s.addOffer(ctx, tx, r, counted)
 		return err
 	})
 	if err == nil && status == protocol.StatusPending {
-		s.Log.Info("A key waits for approval", "cluster", r.ClusterName, "fingerprint", r.key.fingerprint)
+		s.log.Info("A key waits for approval", "cluster", r.ClusterName, "fingerprint", r.key.fingerprint)
 	}
 	return status, err
 }
@@ -98,11 +98,11 @@ func (s *Service) checkRoomInName(name string, keys []store.OfferedKey) error {
 			pending++
 		}
 	}
-	if pending < s.PendingKeysPerName {
+	if pending < s.config.PendingKeysPerName {
 		return nil
 	}
 	return refusal.Retry(protocol.CodeTooManyPending, 30*time.Second,
-		"%s is at the limit of %d pending keys (Config.Limits.PendingKeysPerName): reject some, or use a join token", name, s.PendingKeysPerName)
+		"%s is at the limit of %d pending keys (Config.Limits.PendingKeysPerName): reject some, or use a join token", name, s.config.PendingKeysPerName)
 }
 
 func (s *Service) checkRoomInAll(ctx context.Context, tx *store.Store) error {
@@ -110,9 +110,9 @@ func (s *Service) checkRoomInAll(ctx context.Context, tx *store.Store) error {
 		return err
 	}
 	count, err := tx.CountOfferedKeys(ctx)
-	if err != nil || count < int64(s.PendingKeys) {
+	if err != nil || count < int64(s.config.PendingKeys) {
 		return err
 	}
 	return refusal.Retry(protocol.CodeTooManyPending, 30*time.Second,
-		"the platform is at the limit of %d pending keys (Config.Limits.PendingKeys): delete some pending clusters, or use a join token", s.PendingKeys)
+		"the platform is at the limit of %d pending keys (Config.Limits.PendingKeys): delete some pending clusters, or use a join token", s.config.PendingKeys)
 }

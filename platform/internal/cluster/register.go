@@ -91,7 +91,7 @@ func (s *Service) decide(ctx context.Context, r *registration) (protocol.Cluster
 
 // gatherGrounds asks the outside world before any row is locked.
 func (s *Service) gatherGrounds(ctx context.Context, r *registration, nameIsFree bool) error {
-	if s.LocalKey != nil {
+	if s.config.LocalKey != nil {
 		local, err := s.localFingerprint(ctx)
 		if err != nil {
 			return err
@@ -105,7 +105,7 @@ func (s *Service) gatherGrounds(ctx context.Context, r *registration, nameIsFree
 	}
 	if nameIsFree && !r.local && r.joinToken == nil {
 		var err error
-		if r.ruleAllows, err = s.Rule(ctx, r.RegisterRequest, r.key.fingerprint); err != nil {
+		if r.ruleAllows, err = s.config.Rule(ctx, r.RegisterRequest, r.key.fingerprint); err != nil {
 			return fmt.Errorf("ask the approval rule: %w", err)
 		}
 	}
@@ -114,7 +114,7 @@ func (s *Service) gatherGrounds(ctx context.Context, r *registration, nameIsFree
 
 // readLocalFingerprint treats any failure as no match: the operator asks again soon.
 func (s *Service) readLocalFingerprint(ctx context.Context) (string, error) {
-	text, err := s.LocalKey(ctx)
+	text, err := s.config.LocalKey(ctx)
 	if err == nil && len(text) == 0 {
 		return "", nil
 	}
@@ -123,7 +123,7 @@ func (s *Service) readLocalFingerprint(ctx context.Context) (string, error) {
 		key, err = parseKey(string(text))
 	}
 	if err != nil {
-		s.Log.Warn("Cannot read the local operator's public key; it will not approve itself", "error", err)
+		s.log.Warn("Cannot read the local operator's public key; it will not approve itself", "error", err)
 	}
 	return key.fingerprint, nil
 }
@@ -133,7 +133,7 @@ func (s *Service) findJoinToken(ctx context.Context, r *registration, secret str
 		return err
 	}
 	defer s.registering.Release(1)
-	joinToken, err := s.Store.JoinTokenByHash(ctx, apitoken.Hash(secret))
+	joinToken, err := s.store.JoinTokenByHash(ctx, apitoken.Hash(secret))
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		r.detail = "the join token is not known"
@@ -156,7 +156,7 @@ var errNoGrounds = errors.New("nothing approves the key")
 
 func (s *Service) approveItself(ctx context.Context, r *registration) (bool, error) {
 	var approver admin.Approver
-	err := s.Store.Tx(ctx, func(tx *store.Store) error {
+	err := s.store.Tx(ctx, func(tx *store.Store) error {
 		cluster, err := lockOrCreate(ctx, tx, r.ClusterName)
 		if err != nil || (cluster.Status == protocol.StatusApproved && cluster.Fingerprint == r.key.fingerprint) {
 			return err
@@ -171,8 +171,8 @@ func (s *Service) approveItself(ctx context.Context, r *registration) (bool, err
 		return false, nil
 	}
 	if err == nil && approver != "" {
-		s.Log.Info("Cluster approved", "cluster", r.ClusterName, "fingerprint", r.key.fingerprint, "by", approver)
-		s.Bus.Changed(r.ClusterName)
+		s.log.Info("Cluster approved", "cluster", r.ClusterName, "fingerprint", r.key.fingerprint, "by", approver)
+		s.bus.Changed(r.ClusterName)
 	}
 	return err == nil, err
 }

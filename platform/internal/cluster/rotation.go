@@ -12,25 +12,26 @@ import (
 	"github.com/appbahn/tunnel/protocol/token"
 )
 
-// NextKey is the key that a rotation's ack brought.
-type NextKey struct{ key publicKey }
+// A key rotation has two steps, so that neither side can lock the other out. The
+// ack of a rotate-key command brings the next key, which is then accepted beside
+// the present one. The first call that it signs makes it the only one.
 
-// ParseNextKey reads the payload of a rotation's ack.
-func ParseNextKey(payload json.RawMessage) (NextKey, error) {
+// RotationAckHook is the queue's AckHook for rotate-key. The operator starts to
+// use the next key once its ack is stored, so the two must commit together.
+func RotationAckHook(signer *store.Identity, payload json.RawMessage) (func(context.Context, *store.Store) error, error) {
 	var next protocol.NextKey
 	if json.Unmarshal(payload, &next) != nil {
-		return NextKey{}, errors.New("the ack of a key rotation needs a payload with publicKey")
+		return nil, errors.New("the ack of a key rotation needs a payload with publicKey")
 	}
 	key, err := parseKey(next.PublicKey)
 	if err != nil {
-		return NextKey{}, fmt.Errorf("the next key: %w", err)
+		return nil, fmt.Errorf("the next key: %w", err)
 	}
-	return NextKey{key: key}, nil
+	return func(ctx context.Context, tx *store.Store) error { return storeNextKey(ctx, tx, signer, key) }, nil
 }
 
-// Store makes the platform accept the key beside the one that signed the ack.
-// Call it in the transaction that stores the ack.
-func (n NextKey) Store(ctx context.Context, tx *store.Store, signer *store.Identity) error {
+// storeNextKey makes the platform accept next beside the key that signed the ack.
+func storeNextKey(ctx context.Context, tx *store.Store, signer *store.Identity, next publicKey) error {
 	cluster, err := tx.LockCluster(ctx, signer.Name)
 	if err != nil {
 		return err
@@ -39,15 +40,15 @@ func (n NextKey) Store(ctx context.Context, tx *store.Store, signer *store.Ident
 	if cluster.Status != protocol.StatusApproved || cluster.Fingerprint != signer.Fingerprint {
 		return refusal.Unauthenticated("%v", token.ErrSignature)
 	}
-	if cluster.Fingerprint == n.key.fingerprint {
+	if cluster.Fingerprint == next.fingerprint {
 		return nil
 	}
-	cluster.NextPublicKey, cluster.NextFingerprint = n.key.pem, n.key.fingerprint
-	if err := tx.DeleteOfferedKey(ctx, cluster.Name, n.key.fingerprint); err != nil {
+	cluster.NextPublicKey, cluster.NextFingerprint = next.pem, next.fingerprint
+	if err := tx.DeleteOfferedKey(ctx, cluster.Name, next.fingerprint); err != nil {
 		return err
 	}
 	return save(ctx, tx, cluster, store.AuditEntry{
-		Actor: operatorActor(cluster.Name), Action: "key.next", ClusterName: cluster.Name, Target: n.key.fingerprint,
+		Actor: operatorActor(cluster.Name), Action: "key.next", ClusterName: cluster.Name, Target: next.fingerprint,
 	})
 }
 
@@ -58,7 +59,7 @@ func (s *Service) promoteNextKey(ctx context.Context, identity *store.Identity) 
 	promoted := *identity
 	promoted.PublicKey, promoted.Fingerprint = identity.NextPublicKey, identity.NextFingerprint
 	promoted.NextPublicKey, promoted.NextFingerprint = "", ""
-	return &promoted, s.Store.Tx(ctx, func(tx *store.Store) error {
+	return &promoted, s.store.Tx(ctx, func(tx *store.Store) error {
 		cluster, err := tx.LockCluster(ctx, identity.Name)
 		switch {
 		case errors.Is(err, store.ErrNotFound):

@@ -14,18 +14,21 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
-	"github.com/appbahn/tunnel/platform/internal/wake"
 	"github.com/appbahn/tunnel/protocol"
 )
 
 // concurrentRegistrations is the share of the database pool that callers without a token can hold.
 const concurrentRegistrations = 2
 
-// Options are what the service needs.
-type Options struct {
-	Store     *store.Store
-	Bus       *wake.Bus
-	Log       *slog.Logger
+// Bus wakes a changed cluster's stream, on whichever replica has it; see package wake.
+type Bus interface {
+	Changed(clusterNames ...string)
+	ChangedOnCommit(ctx context.Context, tx *store.Store, clusterName string) error
+}
+
+// Config holds the ways in which a key approves itself, and the limits on keys that wait.
+type Config struct {
+	// Keepalive is the keepalive interval, which tells whether a cluster is online.
 	Keepalive time.Duration
 	// LocalKey returns the PEM of the key that approves itself, or nothing. It may be nil.
 	LocalKey func(context.Context) ([]byte, error)
@@ -39,7 +42,11 @@ type Options struct {
 
 // Service holds the rules about clusters and their keys.
 type Service struct {
-	Options
+	store  *store.Store
+	bus    Bus
+	log    *slog.Logger
+	config Config
+
 	prompt, unhurried *batch.Group[string, *store.Identity]
 	verified          *tokenCache
 	localFingerprint  func(context.Context) (string, error)
@@ -48,10 +55,11 @@ type Service struct {
 }
 
 // New returns the service.
-func New(options Options) *Service {
+func New(db *store.Store, bus Bus, log *slog.Logger, config Config) *Service {
 	s := &Service{
-		Options: options, verified: newTokenCache(), registering: semaphore.NewWeighted(concurrentRegistrations),
-		newKeys: rate.NewLimiter(rate.Limit(options.PendingKeysPerSecond), options.PendingKeysBurst),
+		store: db, bus: bus, log: log, config: config,
+		verified: newTokenCache(), registering: semaphore.NewWeighted(concurrentRegistrations),
+		newKeys: rate.NewLimiter(rate.Limit(config.PendingKeysPerSecond), config.PendingKeysBurst),
 	}
 	s.prompt = &batch.Group[string, *store.Identity]{Flush: s.readIdentities}
 	s.unhurried = &batch.Group[string, *store.Identity]{Flush: s.readIdentities, Spacing: 40 * time.Millisecond}
@@ -61,7 +69,7 @@ func New(options Options) *Service {
 }
 
 func (s *Service) readIdentities(ctx context.Context, names []string) ([]*store.Identity, error) {
-	byName, err := s.Store.Identities(ctx, names)
+	byName, err := s.store.Identities(ctx, names)
 	identities := make([]*store.Identity, len(names))
 	for i, name := range names {
 		identities[i] = byName[name]
@@ -69,10 +77,13 @@ func (s *Service) readIdentities(ctx context.Context, names []string) ([]*store.
 	return identities, err
 }
 
-// Named turns the store's ErrNotFound into the refusal that names the cluster.
-func Named(name string, err error) error {
+// NotFound returns the refusal for a cluster that does not exist.
+func NotFound(name string) error { return refusal.NotFound("cluster", name) }
+
+// OrNotFound turns the store's ErrNotFound into [NotFound], and returns any other error as it is.
+func OrNotFound(name string, err error) error {
 	if errors.Is(err, store.ErrNotFound) {
-		return refusal.NotFound("cluster", name)
+		return NotFound(name)
 	}
 	return err
 }

@@ -22,7 +22,7 @@ func (s *Service) Get(ctx context.Context, name string) (*admin.Cluster, error) 
 		return nil, err
 	}
 	if len(list.Items) == 0 {
-		return nil, Named(name, store.ErrNotFound)
+		return nil, NotFound(name)
 	}
 	return &list.Items[0], nil
 }
@@ -47,12 +47,12 @@ func (s *Service) List(ctx context.Context, filter admin.ClusterFilter, page adm
 
 // Fleet counts the clusters.
 func (s *Service) Fleet(ctx context.Context) (*admin.Fleet, error) {
-	return s.Store.Fleet(ctx, OnlineSince(s.Keepalive))
+	return s.store.Fleet(ctx, OnlineSince(s.config.Keepalive))
 }
 
 func (s *Service) list(ctx context.Context, query store.ClusterQuery, page admin.Page) (*admin.List[admin.Cluster], error) {
-	query.OnlineSince = OnlineSince(s.Keepalive)
-	rows, err := s.Store.ListClusters(ctx, query, page)
+	query.OnlineSince = OnlineSince(s.config.Keepalive)
+	rows, err := s.store.ListClusters(ctx, query, page)
 	return paging.Map(rows, func(row store.ClusterDetail) admin.Cluster { return view(&row, query.OnlineSince) }), err
 }
 

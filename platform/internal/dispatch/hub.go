@@ -17,6 +17,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/keyed"
 	"github.com/appbahn/tunnel/platform/internal/metrics"
+	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/wake"
@@ -107,7 +108,7 @@ func (h *Hub) Close() {
 
 // Offer hands newly stored commands to their cluster's stream, saving it a
 // read, and reports whether that stream is on this replica.
-func (h *Hub) Offer(submission *store.Submission) bool {
+func (h *Hub) Offer(submission *queue.Submission) bool {
 	session := h.session(submission.ClusterName)
 	return session != nil && session.offer(submission)
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -133,9 +134,9 @@ func (s *Session) observe(head store.Head, asOf time.Time) {
 	})
 }
 
-func (s *Session) offer(submission *store.Submission) bool {
+func (s *Session) offer(submission *queue.Submission) bool {
 	commands := submission.Added
-	size := submission.PayloadBytes()
+	size := queue.PayloadBytes(commands)
 	return s.tell(func(news *inbox) {
 		s.learn(news, commands[0].Sequence-1, submission.Revisions, submission.Began)
 		s.raiseKnown(commands[len(commands)-1].Sequence)

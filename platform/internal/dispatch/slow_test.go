@@ -32,14 +32,14 @@ func newHub(t *testing.T, sizes ...int) (*Hub, []*store.Command) {
 	require.NoError(t, err)
 	require.NoError(t, s.CreateCluster(ctx, cluster))
 	require.NoError(t, s.SaveCluster(ctx, &store.Cluster{Name: cluster, Status: protocol.StatusApproved, Labels: map[string]string{}}))
-	queued := &store.Submission{ClusterName: cluster}
-	for _, size := range sizes {
-		queued.Commands = append(queued.Commands, &store.Command{
-			ID: uuidv7.New(), ClusterName: cluster, Type: protocol.CommandPing, State: admin.StateQueued,
+	var queued []*store.Command
+	for i, size := range sizes {
+		queued = append(queued, &store.Command{
+			ID: uuidv7.New(), ClusterName: cluster, Sequence: int64(i + 1), Type: protocol.CommandPing, State: admin.StateQueued,
 			Payload: []byte(`{"text":"` + strings.Repeat("x", size) + `"}`),
 		})
 	}
-	require.NoError(t, s.Enqueue(ctx, []*store.Submission{queued}, int64(len(sizes))))
+	require.NoError(t, s.InsertCommands(ctx, queued))
 
 	log, gauges := slog.New(slog.DiscardHandler), metrics.New()
 	hub := New(Options{
@@ -52,7 +52,7 @@ func newHub(t *testing.T, sizes ...int) (*Hub, []*store.Command) {
 		running.Wait()
 		require.NoError(t, s.Close())
 	})
-	return hub, queued.Commands
+	return hub, queued
 }
 
 // peer takes one write each time that the test asks for one.

@@ -12,12 +12,27 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/store"
 )
 
-const stepTimeout = 30 * time.Second
+const (
+	expireInterval = time.Second
+	stepTimeout    = 30 * time.Second
+	// restFactor is how many times as long as a step took the janitor rests after it.
+	restFactor = 8
+)
 
-// Janitor holds the settings of the two loops.
+// Store deletes old rows, a few at a time; see [store.Store].
+type Store interface {
+	CloseRollouts(context.Context) error
+	PruneCommands(ctx context.Context, cutoff time.Time, cursor string) (next string, err error)
+	PruneRollout(ctx context.Context, cutoff time.Time) (found bool, err error)
+	PruneRecords(context.Context, store.Cutoffs) (more bool, err error)
+	PruneUnclaimedClusters(context.Context) error
+}
+
+// Janitor holds what its two loops use. Every field must be set.
 type Janitor struct {
-	Store  *store.Store
-	Log    *slog.Logger
+	Store Store
+	Log   *slog.Logger
+	// Expire ends the commands whose time is up.
 	Expire func(context.Context) error
 	// Retention is for final commands and status events.
 	Retention      time.Duration
@@ -25,27 +40,32 @@ type Janitor struct {
 	PendingKeyTTL  time.Duration
 }
 
-// Run works until ctx ends.
+// Run expires every second, and prunes at least once a minute, until ctx ends.
 func (j *Janitor) Run(ctx context.Context) {
+	pruneInterval := min(j.Retention/2, j.AuditRetention/2, j.PendingKeyTTL/2, time.Minute)
 	var loops sync.WaitGroup
-	loops.Go(func() {
-		j.every(ctx, time.Second, func() error {
-			return inSteps(ctx, func(ctx context.Context) (bool, error) { return false, j.Expire(ctx) })
-		})
-	})
-	loops.Go(func() {
-		interval := min(j.Retention/2, j.AuditRetention/2, j.PendingKeyTTL/2, time.Minute)
-		j.every(ctx, max(interval, 100*time.Millisecond), func() error { return j.prune(ctx) })
-	})
+	loops.Go(func() { j.every(ctx, expireInterval, j.expire) })
+	loops.Go(func() { j.every(ctx, max(pruneInterval, 100*time.Millisecond), j.prune) })
 	loops.Wait()
 }
 
-func (j *Janitor) every(ctx context.Context, interval time.Duration, work func() error) {
+// expire also erases the payloads of the rollouts that are done.
+func (j *Janitor) expire(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := j.Expire(ctx); err != nil {
+		return err
+	}
+	return j.Store.CloseRollouts(ctx)
+}
+
+// every does work at once, and then at each interval.
+func (j *Janitor) every(ctx context.Context, interval time.Duration, work func(context.Context) error) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		// An outage is reported by the requests that it fails.
-		if err := work(); err != nil && !store.IsUnavailable(err) && ctx.Err() == nil {
+		if err := work(ctx); err != nil && !store.IsUnavailable(err) && ctx.Err() == nil {
 			j.Log.Error("Housekeeping failed", "error", err)
 		}
 		select {
@@ -56,6 +76,7 @@ func (j *Janitor) every(ctx context.Context, interval time.Duration, work func()
 	}
 }
 
+// prune deletes everything that is past its retention.
 func (j *Janitor) prune(ctx context.Context) error {
 	now, cursor := dbtime.Now(), ""
 	cutoff := now.Add(-j.Retention)
@@ -91,7 +112,7 @@ func inSteps(ctx context.Context, step func(context.Context) (more bool, err err
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(8 * time.Since(began)):
+		case <-time.After(restFactor * time.Since(began)):
 		}
 	}
 }

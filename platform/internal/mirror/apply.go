@@ -55,15 +55,15 @@ func (s *Service) apply(ctx context.Context, tx *store.Store, caller *cluster.Ca
 		}
 	}
 	report.Sequence = max(report.Sequence, sequence)
-	return w.finish(ctx, s.MaxEventsPerCluster)
+	return w.finish(ctx, s.maxEvents)
 }
 
 func (s *Service) askForResync(ctx context.Context, tx *store.Store, name string) error {
 	if asked, err := tx.HasUnfinished(ctx, name, protocol.CommandFullResync); asked || err != nil {
 		return err
 	}
-	s.Log.Info("Event batches are missing; asking for a full resync", "cluster", name)
-	_, err := s.Queue.EnqueueIn(ctx, tx, name, queue.Request{Type: protocol.CommandFullResync})
+	s.log.Info("Event batches are missing; asking for a full resync", "cluster", name)
+	_, err := s.queue.EnqueueIn(ctx, tx, name, queue.Request{Type: protocol.CommandFullResync})
 	if refusal.Is(err, protocol.CodeQueueFull) {
 		// Refusing the batch would lose more; the operator also resyncs by itself.
 		return nil

@@ -16,10 +16,10 @@ const maxKindBytes = 4 << 10
 
 // Kinds returns what a cluster serves, which is empty until its operator has reported.
 func (s *Service) Kinds(ctx context.Context, name string) (*admin.KindList, error) {
-	if _, err := s.Store.Cluster(ctx, name); err != nil {
-		return nil, cluster.Named(name, err)
+	if _, err := s.store.Cluster(ctx, name); err != nil {
+		return nil, cluster.OrNotFound(name, err)
 	}
-	report, err := s.Store.Capabilities(ctx, name)
+	report, err := s.store.Capabilities(ctx, name)
 	if report == nil {
 		return &admin.KindList{Items: []protocol.Kind{}}, err
 	}

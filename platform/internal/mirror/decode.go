@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
@@ -47,7 +46,7 @@ func (s *Service) decode(raw json.RawMessage) event {
 		case protocol.EventCapabilities:
 			return asList(raw, capabilities)
 		}
-		handler := s.Handler(envelope.Type)
+		handler := s.handlerFor(envelope.Type)
 		if handler == nil {
 			return event{fault: fmt.Errorf("unknown event type %.80q", envelope.Type)}
 		}
@@ -95,8 +94,8 @@ func goodResources(items []protocol.ResourceItem) (resources []store.Resource, f
 	return resources, fault
 }
 
-func resourceSync(sync protocol.ResourceSync) event {
-	resources, fault := goodResources(sync.Items)
+func resourceSync(report protocol.ResourceSync) event {
+	resources, fault := goodResources(report.Items)
 	return event{fault: fault, store: func(ctx context.Context, w *writer) error { return w.putResources(ctx, resources) }}
 }
 

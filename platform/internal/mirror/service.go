@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -31,27 +30,27 @@ var ErrRetry = errors.New("the batch must be sent again")
 // Handler takes an extension's event. Any error but [ErrRetry] rejects that event for good.
 type Handler func(ctx context.Context, clusterName string, payload json.RawMessage) error
 
-// Options are what the service needs.
-type Options struct {
-	Store     *store.Store
-	Queue     *queue.Service
-	Log       *slog.Logger
-	Keepalive time.Duration
-	// Handler returns nil for a type that nobody handles.
-	Handler             func(protocol.EventType) Handler
-	MaxEventsPerCluster int
+// Queue takes the command with which the mirror asks for a full resync; see [queue.Service].
+type Queue interface {
+	EnqueueIn(ctx context.Context, tx *store.Store, clusterName string, requests ...queue.Request) ([]*store.Command, error)
 }
 
 // Service keeps the mirror of every cluster.
 type Service struct {
-	Options
-	turns keyed.Locks
-	slots *semaphore.Weighted
+	store      *store.Store
+	queue      Queue
+	log        *slog.Logger
+	handlerFor func(protocol.EventType) Handler
+	maxEvents  int
+
+	clusterLocks keyed.Locks
+	slots        *semaphore.Weighted
 }
 
-// New returns the service.
-func New(options Options) *Service {
-	return &Service{Options: options, slots: semaphore.NewWeighted(concurrentBatches)}
+// New returns a service that keeps up to maxEvents status events for each
+// cluster. handlerFor returns nil for an event type that nobody handles.
+func New(db *store.Store, q Queue, log *slog.Logger, handlerFor func(protocol.EventType) Handler, maxEvents int) *Service {
+	return &Service{store: db, queue: q, log: log, handlerFor: handlerFor, maxEvents: maxEvents, slots: semaphore.NewWeighted(concurrentBatches)}
 }
 
 // CheckInstance refuses any instance but the one that opened the cluster's last stream.
@@ -72,7 +71,7 @@ func (s *Service) Ingest(ctx context.Context, caller *cluster.Caller, request pr
 		return &protocol.EventsResponse{}, nil
 	}
 	// One batch of a cluster at a time, so that a flood from one holds one slot.
-	unlock, err := s.turns.Lock(ctx, caller.Cluster.Name)
+	unlock, err := s.clusterLocks.Lock(ctx, caller.Cluster.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -89,9 +88,9 @@ func (s *Service) Ingest(ctx context.Context, caller *cluster.Caller, request pr
 		return nil, err
 	}
 	defer s.slots.Release(1)
-	err = s.Store.Tx(ctx, func(tx *store.Store) error { return s.apply(ctx, tx, caller, request.Sequence, events) })
+	err = s.store.Tx(ctx, func(tx *store.Store) error { return s.apply(ctx, tx, caller, request.Sequence, events) })
 	if err != nil {
-		return nil, cluster.Named(caller.Cluster.Name, err)
+		return nil, cluster.OrNotFound(caller.Cluster.Name, err)
 	}
 	return respond(events), nil
 }
@@ -106,9 +105,9 @@ func (s *Service) runHandlers(ctx context.Context, caller *cluster.Caller, seque
 	if !slices.ContainsFunc(events, func(e event) bool { return e.handle != nil }) {
 		return nil
 	}
-	report, err := s.Store.Report(ctx, caller.Cluster.Name)
+	report, err := s.store.Report(ctx, caller.Cluster.Name)
 	if err != nil || isRepeat(report, caller.InstanceID, sequence) {
-		return cluster.Named(caller.Cluster.Name, err)
+		return cluster.OrNotFound(caller.Cluster.Name, err)
 	}
 	for i := range events {
 		if events[i].handle == nil {

@@ -19,16 +19,16 @@ const appGroup = "tunnel.appbahn.eu"
 
 // Usage adds up the mirrored Apps of each environment.
 func (s *Service) Usage(ctx context.Context, name string) (*admin.List[admin.Usage], error) {
-	if _, err := s.Store.Cluster(ctx, name); err != nil {
-		return nil, cluster.Named(name, err)
+	if _, err := s.store.Cluster(ctx, name); err != nil {
+		return nil, cluster.OrNotFound(name, err)
 	}
-	policy, err := store.LoadSnapshot[protocol.QuotaRBAC](ctx, s.Store, name)
+	policy, err := store.LoadSnapshot[protocol.QuotaRBAC](ctx, s.store, name)
 	if err != nil {
 		return nil, err
 	}
 	used := map[string]admin.Amounts{}
 	for page := (admin.Page{Size: admin.MaxPageSize}); len(policy.Snapshot.Environments) > 0; {
-		apps, err := s.Store.ListResources(ctx, name, admin.ObjectFilter{Kind: "App"}, page)
+		apps, err := s.store.ListResources(ctx, name, admin.ObjectFilter{Kind: "App"}, page)
 		if err != nil {
 			return nil, err
 		}

@@ -11,19 +11,19 @@ import (
 
 // Events returns a page of a cluster's status events.
 func (s *Service) Events(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (*admin.List[admin.Event], error) {
-	if _, err := s.Store.Cluster(ctx, name); err != nil {
-		return nil, cluster.Named(name, err)
+	if _, err := s.store.Cluster(ctx, name); err != nil {
+		return nil, cluster.OrNotFound(name, err)
 	}
-	rows, err := s.Store.ListEvents(ctx, name, filter, page)
+	rows, err := s.store.ListEvents(ctx, name, filter, page)
 	return paging.Map(rows, EventView), err
 }
 
 // Admissions returns a page of a cluster's admission decisions.
 func (s *Service) Admissions(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (*admin.List[admin.Admission], error) {
-	if _, err := s.Store.Cluster(ctx, name); err != nil {
-		return nil, cluster.Named(name, err)
+	if _, err := s.store.Cluster(ctx, name); err != nil {
+		return nil, cluster.OrNotFound(name, err)
 	}
-	rows, err := s.Store.ListAdmissions(ctx, name, filter, page)
+	rows, err := s.store.ListAdmissions(ctx, name, filter, page)
 	return paging.Map(rows, func(row store.Admission) admin.Admission {
 		return admin.Admission{
 			Object: row.Object, Allowed: row.Allowed, User: row.Username,

@@ -31,7 +31,7 @@ func New[T store.SnapshotContent](db *store.Store, changed func(clusterNames ...
 // Get returns a cluster's snapshot, or an empty one with revision 0.
 func (d Document[T]) Get(ctx context.Context, name string) (*protocol.Snapshot[T], error) {
 	if _, err := d.store.Cluster(ctx, name); err != nil {
-		return nil, cluster.Named(name, err)
+		return nil, cluster.OrNotFound(name, err)
 	}
 	return store.LoadSnapshot[T](ctx, d.store, name)
 }
@@ -51,7 +51,7 @@ func (d Document[T]) Set(ctx context.Context, actor, name string, content T) (*p
 	}
 	err = audit.Change(ctx, d.store, entry, func(tx *store.Store) error { return tx.PutSnapshot(ctx, row) })
 	if err != nil {
-		return nil, cluster.Named(name, err)
+		return nil, cluster.OrNotFound(name, err)
 	}
 	d.changed(name)
 	return &protocol.Snapshot[T]{Revision: row.Revision, Snapshot: content}, nil

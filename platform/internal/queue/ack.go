@@ -9,13 +9,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/platform/internal/uuidv7"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
+
+// An AckHook makes a change in the transaction that stores a command's first ack,
+// if that is Ok: both are stored, or neither. It gets the ack's payload, and
+// returns the change. If it cannot use the payload, the command fails with its error.
+type AckHook func(signer *store.Identity, payload json.RawMessage) (change func(ctx context.Context, tx *store.Store) error, err error)
 
 // Ack stores one ack. A repeat succeeds and changes nothing.
 func (s *Service) Ack(ctx context.Context, signer *store.Identity, ack protocol.Ack) error {
@@ -26,7 +30,7 @@ func (s *Service) Ack(ctx context.Context, signer *store.Identity, ack protocol.
 	case len(result.Rejected) > 0:
 		return refusal.Invalid("%s", result.Rejected[0].Reason)
 	case len(result.Unknown) > 0:
-		return commandNotFound(ack.CorrelationID)
+		return CommandNotFound(ack.CorrelationID)
 	}
 	return nil
 }
@@ -43,14 +47,16 @@ func (s *Service) AckAll(ctx context.Context, signer *store.Identity, acks []pro
 	answers, rows := make([]answer, 0, len(acks)), make([]*store.Ack, 0, len(acks))
 	for i, ack := range acks {
 		row := &store.Ack{ID: ack.CorrelationID, ClusterName: signer.Name}
-		if err := setResponse(row, ack.Response); err != nil {
+		switch err := setResponse(row, ack.Response); {
+		case err != nil:
 			if len(result.Rejected) < protocol.MaxRejections {
 				result.Rejected = append(result.Rejected, protocol.Rejection{Index: i, Reason: err.Error()})
 			}
-		} else if !uuidv7.Valid(row.ID) {
+		case !uuidv7.Valid(row.ID):
 			result.Unknown = append(result.Unknown, row.ID)
-		} else {
-			answers, rows = append(answers, answer{row, ack.Response}), append(rows, row)
+		default:
+			answers = append(answers, answer{row, ack.Response})
+			rows = append(rows, row)
 		}
 	}
 	if len(rows) == 0 {
@@ -60,13 +66,14 @@ func (s *Service) AckAll(ctx context.Context, signer *store.Identity, acks []pro
 		return nil, err
 	}
 	for _, answer := range answers {
-		s.noteAck(ctx, answer)
+		s.observeAck(ctx, answer)
 	}
-	unknown, err := s.settleTheRest(ctx, signer, slices.DeleteFunc(answers, func(a answer) bool { return a.row.Stored }))
+	unknown, err := s.resolveSkipped(ctx, signer, slices.DeleteFunc(answers, func(a answer) bool { return a.row.Stored }))
 	result.Unknown = append(result.Unknown, unknown...)
 	return result, err
 }
 
+// setResponse puts a response and the state that follows from it into row, or says what is wrong with it.
 func setResponse(row *store.Ack, response protocol.Response) (err error) {
 	if !response.Status.Known() {
 		return fmt.Errorf("response.status must be Ok, InvalidArgument, PermissionDenied, NotFound, Conflict, "+
@@ -87,8 +94,9 @@ func ackBytes(acks []*store.Ack) (bytes int) {
 	return bytes
 }
 
+// flushAcks stores the acks of many requests in one commit.
 func (s *Service) flushAcks(ctx context.Context, requests [][]*store.Ack) ([]struct{}, error) {
-	if err := s.Store.StoreAcks(ctx, slices.Concat(requests...)); err != nil {
+	if err := s.store.StoreAcks(ctx, slices.Concat(requests...), s.hookedTypes...); err != nil {
 		return nil, err
 	}
 	for _, acks := range requests {
@@ -107,26 +115,28 @@ func (s *Service) announceAcks(acks []*store.Ack) {
 		}
 	}
 	if stored > 0 {
-		s.Hub.Acked(acks[0].ClusterName, stored)
-		s.Bus.ChangedElsewhere(acks[0].ClusterName)
+		s.streams.Acked(acks[0].ClusterName, stored)
+		s.bus.ChangedElsewhere(acks[0].ClusterName)
 	}
 }
 
-func (s *Service) noteAck(ctx context.Context, a answer) {
+// observeAck counts and logs an ack, if it was its command's first.
+func (s *Service) observeAck(ctx context.Context, a answer) {
 	if !a.row.Stored {
 		return
 	}
-	s.Metrics.CommandsAcked.WithLabelValues(string(a.response.Status)).Inc()
-	s.Metrics.AckSeconds.Observe(time.Since(a.row.CreatedAt).Seconds())
+	s.metrics.CommandsAcked.WithLabelValues(string(a.response.Status)).Inc()
+	s.metrics.AckSeconds.Observe(time.Since(a.row.CreatedAt).Seconds())
 	if a.response.Status != protocol.AckOk {
-		s.Log.Info("Command failed", "cluster", a.row.ClusterName, "correlationId", a.row.ID, "status", a.response.Status)
-	} else if s.Log.Enabled(ctx, slog.LevelDebug) {
-		s.Log.Debug("Command succeeded", "cluster", a.row.ClusterName, "correlationId", a.row.ID)
+		s.log.Info("Command failed", "cluster", a.row.ClusterName, "correlationId", a.row.ID, "status", a.response.Status)
+	} else if s.log.Enabled(ctx, slog.LevelDebug) {
+		s.log.Debug("Command succeeded", "cluster", a.row.ClusterName, "correlationId", a.row.ID)
 	}
 }
 
-// settleTheRest sorts the acks that the group passed over into repeats, key rotations and unknown ids.
-func (s *Service) settleTheRest(ctx context.Context, signer *store.Identity, answers []answer) (unknown []string, err error) {
+// resolveSkipped deals with the acks that the shared statement did not store. It ignores
+// a repeat, stores one that has a hook, and returns the ids that are unknown.
+func (s *Service) resolveSkipped(ctx context.Context, signer *store.Identity, answers []answer) (unknown []string, err error) {
 	if len(answers) == 0 {
 		return nil, nil
 	}
@@ -134,7 +144,7 @@ func (s *Service) settleTheRest(ctx context.Context, signer *store.Identity, ans
 	for i, answer := range answers {
 		ids[i] = answer.row.ID
 	}
-	commands, err := s.Store.Outcomes(ctx, ids)
+	commands, err := s.store.Outcomes(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
@@ -143,9 +153,9 @@ func (s *Service) settleTheRest(ctx context.Context, signer *store.Identity, ans
 		switch {
 		case command == nil || command.ClusterName != signer.Name:
 			unknown = append(unknown, answer.row.ID)
-		case command.Response != nil:
-		case command.Type == protocol.CommandRotateKey:
-			err = s.ackRotation(ctx, signer, answer)
+		case command.Response != nil: // A repeat.
+		case s.config.AckHooks[command.Type] != nil:
+			err = s.ackWithHook(ctx, signer, answer, s.config.AckHooks[command.Type])
 		default:
 			// It was locked, or its enqueue committed after the group's statement began.
 			err = refusal.New(protocol.CodeUnavailable, "another transaction holds the command; send the ack again")
@@ -157,31 +167,33 @@ func (s *Service) settleTheRest(ctx context.Context, signer *store.Identity, ans
 	return unknown, nil
 }
 
-// ackRotation stores the ack and the next key together, since the operator
-// starts to use that key once the ack is stored.
-func (s *Service) ackRotation(ctx context.Context, signer *store.Identity, a answer) error {
-	var next cluster.NextKey
+// ackWithHook stores an ack and its hook's change in a transaction of their own.
+func (s *Service) ackWithHook(ctx context.Context, signer *store.Identity, a answer, hook AckHook) (err error) {
+	var change func(context.Context, *store.Store) error
 	if a.response.Status == protocol.AckOk {
-		var err error
-		if next, err = cluster.ParseNextKey(a.response.Payload); err != nil {
+		if change, err = hook(signer, a.response.Payload); err != nil {
 			a.response = protocol.Response{Status: protocol.AckInvalidArgument, Message: err.Error()}
 			if err := setResponse(a.row, a.response); err != nil {
 				return err
 			}
 		}
 	}
-	err := s.Store.Tx(ctx, func(tx *store.Store) error {
-		if err := tx.StoreRotationAck(ctx, a.row); err != nil || !a.row.Stored || a.response.Status != protocol.AckOk {
+	err = s.store.Tx(ctx, func(tx *store.Store) error {
+		if err := tx.StoreAck(ctx, a.row); err != nil {
 			return err
 		}
-		return next.Store(ctx, tx, signer)
+		if a.row.Stored && a.response.Status == protocol.AckOk {
+			return change(ctx, tx)
+		}
+		return nil
 	})
 	if errors.Is(err, store.ErrNotFound) {
-		return commandNotFound(a.row.ID)
+		return CommandNotFound(a.row.ID)
 	}
-	if err == nil {
-		s.announceAcks([]*store.Ack{a.row})
-		s.noteAck(ctx, a)
+	if err != nil {
+		return err
 	}
-	return err
+	s.announceAcks([]*store.Ack{a.row})
+	s.observeAck(ctx, a)
+	return nil
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
+	"github.com/appbahn/tunnel/protocol/secret"
 )
 
 // Submit enqueues an admin's command, and waits up to wait for it to be final.
@@ -46,22 +48,24 @@ func (s *Service) Get(ctx context.Context, id string, wait time.Duration) (*admi
 	return &command, nil
 }
 
-// hold returns early for any reason, which the read that follows then shows.
+// hold waits up to wait for a command to be final. It drops any error, whose
+// cause the read that follows will show.
 func (s *Service) hold(ctx context.Context, id string, wait time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	_, _ = s.Await(ctx, id)
 }
 
+// read returns a command. It first expires one whose time is up, so that no reply shows that as queued.
 func (s *Service) read(ctx context.Context, id string) (*store.CommandDetail, error) {
-	row, err := s.Store.Command(ctx, id)
+	row, err := s.store.Command(ctx, id)
 	if err == nil && !row.State.Final() && row.Overdue(time.Now()) {
 		if err = s.Expire(ctx); err == nil {
-			row, err = s.Store.Command(ctx, id)
+			row, err = s.store.Command(ctx, id)
 		}
 	}
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, commandNotFound(id)
+		return nil, CommandNotFound(id)
 	}
 	return row, err
 }
@@ -69,8 +73,8 @@ func (s *Service) read(ctx context.Context, id string) (*store.CommandDetail, er
 // Cancel stops delivery of a command that is not final.
 func (s *Service) Cancel(ctx context.Context, actor, id string) (*admin.Command, error) {
 	var clusters []string
-	err := s.Store.Tx(ctx, func(tx *store.Store) (err error) {
-		if clusters, err = tx.Cancel(ctx, id, s.onlineSince()); err != nil || len(clusters) == 0 {
+	err := s.store.Tx(ctx, func(tx *store.Store) (err error) {
+		if clusters, err = tx.Cancel(ctx, id, cluster.OnlineSince(s.config.Keepalive)); err != nil || len(clusters) == 0 {
 			return err
 		}
 		return tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "command.cancel", ClusterName: clusters[0], Target: id})
@@ -78,22 +82,23 @@ func (s *Service) Cancel(ctx context.Context, actor, id string) (*admin.Command,
 	if err != nil {
 		return nil, err
 	}
-	s.Bus.Changed(clusters...)
+	s.bus.Changed(clusters...)
 	return s.Get(ctx, id, 0)
 }
 
 // List returns a cluster's queue and its history.
 func (s *Service) List(ctx context.Context, clusterName string, filter admin.CommandFilter, page admin.Page) (*admin.List[admin.Command], error) {
-	if _, err := s.Store.Cluster(ctx, clusterName); err != nil {
-		return nil, cluster.Named(clusterName, err)
+	if _, err := s.store.Cluster(ctx, clusterName); err != nil {
+		return nil, cluster.OrNotFound(clusterName, err)
 	}
-	rows, err := s.Store.ListCommands(ctx, clusterName, filter, page)
-	return paging.Map(rows, func(row store.CommandDetail) admin.Command { return s.listedView(row, filter) }), err
+	rows, err := s.store.ListCommands(ctx, clusterName, filter, page)
+	return paging.Map(rows, func(row store.CommandDetail) admin.Command { return s.ListedView(row, filter) }), err
 }
 
-// listedView keeps the state that a row was chosen for, although this replica
-// may know of a delivery that the database does not have yet.
-func (s *Service) listedView(row store.CommandDetail, filter admin.CommandFilter) admin.Command {
+// ListedView returns a row of a list as the admin API shows it. It keeps the state
+// that the row was chosen for, although this replica may know of a delivery
+// that the database does not have yet.
+func (s *Service) ListedView(row store.CommandDetail, filter admin.CommandFilter) admin.Command {
 	command := s.view(row)
 	if filter.State != "" {
 		command.State = filter.State
@@ -107,7 +112,7 @@ func (s *Service) view(row store.CommandDetail) admin.Command {
 		Summary: row.Summary, MayStillRun: row.MayStillRun, Actor: row.Actor, CreatedAt: row.CreatedAt.UTC(),
 		ExpiresAt: dbtime.OrZero(row.ExpiresAt), FinishedAt: dbtime.OrZero(row.FinishedAt),
 	}
-	if row.State == admin.StateQueued && row.Sequence <= max(row.DeliveredSequence, s.Hub.Delivered(row.ClusterName)) {
+	if row.State == admin.StateQueued && row.Sequence <= max(row.DeliveredSequence, s.streams.Delivered(row.ClusterName)) {
 		command.State = admin.StateDelivered
 	}
 	if row.RolloutID != nil {
@@ -117,4 +122,45 @@ func (s *Service) view(row store.CommandDetail) admin.Command {
 		command.Response = shownResponse(row.Type, response)
 	}
 	return command
+}
+
+// shownPayload returns what an admin may see of a command's payload: no
+// Secret's values, and nothing of a payload that the platform cannot look into.
+func shownPayload(commandType protocol.CommandType, payload json.RawMessage) (shown json.RawMessage) {
+	switch commandType {
+	case protocol.CommandApply, protocol.CommandDiff:
+		var manifests protocol.ApplyPayload
+		if json.Unmarshal(payload, &manifests) != nil {
+			return nil
+		}
+		for i, manifest := range manifests.Objects {
+			ref, err := protocol.RefOf(manifest)
+			if err != nil {
+				return nil
+			}
+			manifests.Objects[i] = secret.Redact(ref, manifest)
+		}
+		shown, _ = json.Marshal(manifests) // Its parts were all decoded from JSON.
+	case protocol.CommandDelete:
+		var refs protocol.DeletePayload
+		if json.Unmarshal(payload, &refs) == nil {
+			shown, _ = json.Marshal(refs)
+		}
+	}
+	return shown
+}
+
+// shownResponse masks what an older operator may have left in a Secret's diff.
+func shownResponse(commandType protocol.CommandType, response *protocol.Response) *protocol.Response {
+	var results protocol.ObjectResults
+	if commandType != protocol.CommandDiff || !bytes.Contains(response.Payload, []byte(`"Secret"`)) || json.Unmarshal(response.Payload, &results) != nil {
+		return response
+	}
+	for i, result := range results.Objects {
+		if result.IsSecret() {
+			results.Objects[i].Diff = secret.RedactDiff(result.Diff)
+		}
+	}
+	response.Payload, _ = json.Marshal(results) // It was decoded from JSON.
+	return response
 }

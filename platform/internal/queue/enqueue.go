@@ -3,19 +3,50 @@ package queue
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/cluster"
-	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// Enqueue stores commands for one cluster, all or none, and returns once they are on disk.
+// concurrentLanes is the share of the database pool that may wait for locked queues.
+const concurrentLanes = 4
+
+// Submission is some commands for one cluster, stored together or not at all.
+type Submission struct {
+	ClusterName string
+	// Added lists the commands that are new, and Revisions the snapshots that precede them.
+	Added     []*store.Command
+	Revisions store.Revisions
+	// Began is a time before the commands got their numbers.
+	Began time.Time
+
+	// commands are those asked for. A repeat is replaced by the command that it repeats.
+	commands []*store.Command
+	// decided holds once the commands are stored, or refused says why not.
+	decided bool
+	refused error
+}
+
+// PayloadBytes adds up the payloads.
+func PayloadBytes(commands []*store.Command) (bytes int64) {
+	for _, command := range commands {
+		bytes += int64(len(command.Payload))
+	}
+	return bytes
+}
+
+// Enqueue stores commands for one cluster, all or none, and returns once they
+// are on disk. After an error that is no refusal, they may or may not be stored.
+//
+// It first joins the commit that all clusters share, which never waits long for
+// a lock. What that leaves undecided goes to the cluster's own lane.
 func (s *Service) Enqueue(ctx context.Context, clusterName string, requests ...Request) ([]*store.Command, error) {
-	submission, err := s.submission(clusterName, requests)
+	submission, err := s.newSubmission(clusterName, requests)
 	if err != nil || len(requests) == 0 {
 		return nil, err
 	}
@@ -24,74 +55,68 @@ func (s *Service) Enqueue(ctx context.Context, clusterName string, requests ...R
 			return nil, err
 		}
 	}
-	if !submission.Decided {
+	if !submission.decided {
 		if err := s.enqueueInLane(ctx, submission); err != nil {
 			return nil, err
 		}
 	}
-	return s.verdict(submission)
+	return submission.result()
 }
 
-// EnqueueTx stores commands in a transaction of the embedding program.
+// EnqueueTx is EnqueueIn for a transaction of the embedding program.
 func (s *Service) EnqueueTx(ctx context.Context, tx *sql.Tx, clusterName string, requests ...Request) ([]*store.Command, error) {
-	return s.EnqueueIn(ctx, s.Store.Join(ctx, tx), clusterName, requests...)
+	return s.EnqueueIn(ctx, s.store.Join(ctx, tx), clusterName, requests...)
 }
 
 // EnqueueIn stores commands in a transaction that has begun. Streams learn of
 // them when it commits.
 func (s *Service) EnqueueIn(ctx context.Context, tx *store.Store, clusterName string, requests ...Request) ([]*store.Command, error) {
-	submission, err := s.submission(clusterName, requests)
+	submission, err := s.newSubmission(clusterName, requests)
 	if err != nil {
 		return nil, err
 	}
-	if err := tx.Enqueue(ctx, []*store.Submission{submission}, s.MaxUnfinished); err != nil {
+	if err := s.admit(ctx, tx, []*Submission{submission}); err != nil {
 		return nil, err
 	}
-	if err := s.Bus.ChangedOnCommit(ctx, tx, clusterName); err != nil {
+	if err := s.bus.ChangedOnCommit(ctx, tx, clusterName); err != nil {
 		return nil, err
 	}
-	s.Metrics.CommandsEnqueued.Add(float64(len(submission.Added)))
-	return s.verdict(submission)
+	s.metrics.CommandsEnqueued.Add(float64(len(submission.Added)))
+	return submission.result()
 }
 
-func (s *Service) submission(clusterName string, requests []Request) (*store.Submission, error) {
+func (s *Service) newSubmission(clusterName string, requests []Request) (*Submission, error) {
 	if protocol.ValidateClusterName(clusterName) != nil {
-		return nil, cluster.Named(clusterName, store.ErrNotFound)
+		return nil, cluster.NotFound(clusterName)
 	}
-	submission := &store.Submission{ClusterName: clusterName, Commands: make([]*store.Command, len(requests))}
+	submission := &Submission{ClusterName: clusterName, commands: make([]*store.Command, len(requests))}
 	for i, request := range requests {
-		var err error
-		if submission.Commands[i], err = s.prepare(clusterName, request); err != nil {
+		command, err := s.Prepare(request)
+		if err != nil {
 			return nil, err
 		}
+		command.ClusterName = clusterName
+		submission.commands[i] = command
 	}
 	return submission, nil
 }
 
-func (s *Service) verdict(submission *store.Submission) ([]*store.Command, error) {
-	if submission.Err != nil {
-		return nil, cluster.Named(submission.ClusterName, s.explain(submission.Err))
+func (s *Submission) result() ([]*store.Command, error) {
+	if s.refused != nil {
+		return nil, s.refused
 	}
-	return submission.Commands, nil
+	return s.commands, nil
 }
 
-func (s *Service) explain(err error) error {
-	if errors.Is(err, store.ErrIdempotency) {
-		return refusal.New(protocol.CodeIdempotency, "%v", err)
-	}
-	if full, ok := errors.AsType[*store.QueueFullError](err); ok {
-		return refusal.Retry(protocol.CodeQueueFull, 5*time.Second,
-			"cluster %s is at the limit of %d unfinished commands (Config.Limits.UnfinishedCommands)", full.ClusterName, s.MaxUnfinished)
-	}
-	return err
-}
+type enqueueGroup = batch.Group[*Submission, struct{}]
 
-func (s *Service) newEnqueueGroup(write func(context.Context, []*store.Submission, int64) error) *enqueueGroup {
+// newEnqueueGroup returns a group whose submissions share one call of write.
+func (s *Service) newEnqueueGroup(write func(context.Context, []*Submission) error) *enqueueGroup {
 	return &enqueueGroup{
 		MaxBytes: maxGroupBytes,
-		Size:     func(submission *store.Submission) int { return int(submission.PayloadBytes()) },
-		Flush: func(ctx context.Context, submissions []*store.Submission) ([]struct{}, error) {
-			if err := write(ctx, submissions, s.MaxUnfinished); err != nil {
+		Size:     func(submission *Submission) int { return int(PayloadBytes(submission.commands)) },
+		Flush: func(ctx context.Context, submissions []*Submission) ([]struct{}, error) {
+			if err := write(ctx, submissions); err != nil {
 				return nil, err
 			}
 			s.announce(ctx, submissions)
@@ -100,17 +125,48 @@ func (s *Service) newEnqueueGroup(write func(context.Context, []*store.Submissio
 	}
 }
 
-// announce runs before the group's next commit, so that streams are offered commands in order.
-func (s *Service) announce(ctx context.Context, submissions []*store.Submission) {
-	debug := s.Log.Enabled(ctx, slog.LevelDebug)
+// lane is where one cluster's submissions wait for its queue's lock, so that a
+// long transaction on that cluster holds up no other.
+type lane struct {
+	group *enqueueGroup
+	// blocked sends the cluster's next commands straight here, until a write gets through.
+	blocked atomic.Bool
+}
+
+func (s *Service) enqueueInLane(ctx context.Context, submission *Submission) error {
+	l, release := s.lanes.Acquire(submission.ClusterName, s.newLane)
+	defer release()
+	l.blocked.Store(true)
+	_, err := l.group.Do(ctx, submission)
+	return err
+}
+
+func (s *Service) newLane() *lane {
+	l := &lane{}
+	l.group = s.newEnqueueGroup(func(ctx context.Context, submissions []*Submission) error {
+		if err := s.laneSlots.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer s.laneSlots.Release(1)
+		err := s.admit(ctx, s.store, submissions)
+		l.blocked.Store(err != nil)
+		return err
+	})
+	return l
+}
+
+// announce hands new commands to their streams, or wakes the replicas that have those.
+// It runs before the group's next commit, so that a stream is offered commands in order.
+func (s *Service) announce(ctx context.Context, submissions []*Submission) {
+	debug := s.log.Enabled(ctx, slog.LevelDebug)
 	for _, submission := range submissions {
 		if len(submission.Added) == 0 {
 			continue
 		}
-		if !s.Hub.Offer(submission) {
-			s.Bus.Changed(submission.ClusterName)
+		if !s.streams.Offer(submission) {
+			s.bus.Changed(submission.ClusterName)
 		}
-		s.Metrics.CommandsEnqueued.Add(float64(len(submission.Added)))
+		s.metrics.CommandsEnqueued.Add(float64(len(submission.Added)))
 		for _, command := range submission.Added {
 			if command.Actor != "" || debug {
 				s.logAccepted(ctx, command)
@@ -125,6 +181,6 @@ func (s *Service) logAccepted(ctx context.Context, command *store.Command) {
 	if command.Actor != "" {
 		level = slog.LevelInfo
 	}
-	s.Log.Log(ctx, level, "Command accepted",
+	s.log.Log(ctx, level, "Command accepted",
 		"cluster", command.ClusterName, "correlationId", command.ID, "type", command.Type, "actor", command.Actor)
 }

@@ -38,8 +38,8 @@ type Request struct {
 	Actor string
 }
 
-// prepare checks a request and makes its row.
-func (s *Service) prepare(clusterName string, request Request) (*store.Command, error) {
+// Prepare checks a request and makes its row, which has no cluster or number yet.
+func (s *Service) Prepare(request Request) (*store.Command, error) {
 	payload, err := s.compactPayload(request)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func (s *Service) prepare(clusterName string, request Request) (*store.Command, 
 		return nil, err
 	}
 	command := &store.Command{
-		ID: uuidv7.New(), ClusterName: clusterName, Type: request.Type, State: admin.StateQueued,
+		ID: uuidv7.New(), Type: request.Type, State: admin.StateQueued,
 		Summary: safetext.Clip(summary, 256), Actor: request.Actor, CreatedAt: dbtime.Now(), Payload: payload,
 	}
 	if request.TTL < 0 || request.TTL > maxTTL {
@@ -75,11 +75,11 @@ func (s *Service) compactPayload(request Request) ([]byte, error) {
 	if len(payload) == 0 || string(payload) == "null" {
 		return []byte("{}"), nil
 	}
-	if int64(len(payload)) > s.MaxPayloadBytes {
+	if int64(len(payload)) > s.config.MaxPayloadBytes {
 		return nil, refusal.New(protocol.CodeTooLarge,
-			"the payload is over the limit of %d bytes (Config.Limits.BodyBytes)", s.MaxPayloadBytes)
+			"the payload is over the limit of %d bytes (Config.Limits.BodyBytes)", s.config.MaxPayloadBytes)
 	}
-	if err := jsoncheck.Text(payload, s.MaxDepth); err != nil {
+	if err := jsoncheck.Text(payload, s.config.MaxDepth); err != nil {
 		return nil, err
 	}
 	if !request.Marshalled {
@@ -117,8 +117,8 @@ func (s *Service) summarizeObjects(payload []byte, refOf func(json.RawMessage) (
 	if json.Unmarshal(payload, &list) != nil || len(list.Objects) == 0 {
 		return "", refusal.Invalid("payload.objects must be a list of at least one object")
 	}
-	if len(list.Objects) > s.MaxObjects {
-		return "", refusal.Invalid("the command has %d objects, over the limit of %d (Config.Limits.CommandObjects)", len(list.Objects), s.MaxObjects)
+	if len(list.Objects) > s.config.MaxObjects {
+		return "", refusal.Invalid("the command has %d objects, over the limit of %d (Config.Limits.CommandObjects)", len(list.Objects), s.config.MaxObjects)
 	}
 	if len(list.Series) > maxSeriesBytes {
 		return "", refusal.Invalid("payload.series is longer than %d bytes", maxSeriesBytes)

@@ -18,7 +18,7 @@ import (
 func (s *Service) Resources(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (*admin.List[admin.Resource], error) {
 	owner, err := s.store.Cluster(ctx, name)
 	if err != nil {
-		return nil, cluster.Named(name, err)
+		return nil, cluster.OrNotFound(name, err)
 	}
 	kinds, err := LoadKinds(ctx, s.store, name, owner.Features)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/longpoll"
 	"github.com/appbahn/tunnel/platform/internal/paging"
+	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
@@ -32,7 +33,7 @@ type Service struct {
 	store     *store.Store
 	keepalive time.Duration
 	slots     *semaphore.Weighted
-	stopped   chan struct{}
+	stopping  <-chan struct{}
 	rows      memo[rowKey, rowInputs, row]
 	changes   memo[changeKey, changeInputs, judgedChange]
 }
@@ -53,24 +54,18 @@ type judgedChange struct {
 	at time.Time
 }
 
-// New returns the service.
-func New(database *store.Store, keepalive time.Duration) *Service {
-	return &Service{store: database, keepalive: keepalive, slots: semaphore.NewWeighted(concurrentVerdicts), stopped: make(chan struct{})}
-}
-
-// Run lets every waiting call go once ctx ends.
-func (s *Service) Run(ctx context.Context) {
-	<-ctx.Done()
-	close(s.stopped)
+// New returns the service. Calls that wait return early once stopping is closed.
+func New(db *store.Store, keepalive time.Duration, stopping <-chan struct{}) *Service {
+	return &Service{store: db, keepalive: keepalive, slots: semaphore.NewWeighted(concurrentVerdicts), stopping: stopping}
 }
 
 // OfCommand returns the verdict on an apply once it is settled or wait has passed.
 func (s *Service) OfCommand(ctx context.Context, id string, wait time.Duration) (*admin.ChangeReadiness, error) {
 	var result admin.ChangeReadiness
-	err := longpoll.Hold(ctx, wait, s.stopped, func() (bool, error) {
+	err := longpoll.Hold(ctx, wait, s.stopping, func() (bool, error) {
 		change, err := s.store.Change(ctx, id, cluster.OnlineSince(s.keepalive))
 		if errors.Is(err, store.ErrNotFound) {
-			return false, refusal.New(protocol.CodeCommandNotFound, "there is no command %.80q", id)
+			return false, queue.CommandNotFound(id)
 		}
 		if err == nil {
 			err = requireApply(change.Type)
@@ -97,7 +92,7 @@ func (s *Service) OfRollout(ctx context.Context, id string, filter admin.Command
 		return nil, err
 	}
 	var list admin.List[admin.ChangeReadiness]
-	err = longpoll.Hold(ctx, wait, s.stopped, func() (_ bool, err error) {
+	err = longpoll.Hold(ctx, wait, s.stopping, func() (_ bool, err error) {
 		list, err = s.readPage(ctx, id, filter, page)
 		return !slices.ContainsFunc(list.Items, func(c admin.ChangeReadiness) bool { return !c.Settled() }), err
 	})

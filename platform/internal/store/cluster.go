@@ -74,7 +74,7 @@ func (s *Store) LockClusterToDelete(ctx context.Context, name string) (*Cluster,
 	if _, err := s.LockReport(ctx, name); err != nil {
 		return nil, err
 	}
-	if _, err := s.lockQueues(ctx, []string{name}); err != nil {
+	if _, err := s.LockQueues(ctx, []string{name}); err != nil {
 		return nil, err
 	}
 	return s.LockCluster(ctx, name)
@@ -95,7 +95,7 @@ func (s *Store) CreateCluster(ctx context.Context, name string) error {
 	if err := s.write(ctx).Create(&Report{ClusterName: name}).Error; err != nil {
 		return err
 	}
-	return s.write(ctx).Create(&queueRow{ClusterName: name}).Error
+	return s.write(ctx).Create(&Queue{ClusterName: name}).Error
 }
 
 // DeleteCluster removes all that is stored about a cluster but its audit

@@ -38,6 +38,14 @@ func (Command) TableName() string { return "tunnel_command" }
 // Overdue reports whether the command's time to live has passed.
 func (c *Command) Overdue(now time.Time) bool { return c.ExpiresAt != nil && !c.ExpiresAt.After(now) }
 
+// Description is the command as the audit trail names it.
+func (c *Command) Description() string {
+	if c.Summary == "" {
+		return string(c.Type)
+	}
+	return string(c.Type) + " " + c.Summary
+}
+
 // CommandDetail is a command with what its cluster's row says about it.
 type CommandDetail struct {
 	Command

@@ -76,14 +76,18 @@ func TestTheFirstAckOfTheRightClusterWins(t *testing.T) {
 	})
 }
 
-func TestARotationIsAckedOnlyWithItsKey(t *testing.T) {
+func TestTheSharedCommitSkipsTheTypesThatItIsToldTo(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *store.Store) {
-		command := newCommand("a", "{}")
-		command.Type = protocol.CommandRotateKey
-		passedOver := ack(t, s, enqueue(t, s, command))
-		require.False(t, passedOver.Stored)
-		require.NoError(t, s.StoreRotationAck(t.Context(), passedOver))
-		require.True(t, passedOver.Stored)
+		rotation := newCommand("a", "{}")
+		rotation.Type = protocol.CommandRotateKey
+		var acks []*store.Ack
+		for _, command := range []*store.Command{rotation, newCommand("a", "{}")} {
+			acks = append(acks, &store.Ack{ID: enqueue(t, s, command).ID, ClusterName: "a", State: admin.StateSucceeded, Response: []byte("{}")})
+		}
+		require.NoError(t, s.StoreAcks(t.Context(), acks, "acme.example/other", string(protocol.CommandRotateKey)))
+		require.Equal(t, []bool{false, true}, []bool{acks[0].Stored, acks[1].Stored})
+		require.NoError(t, s.StoreAck(t.Context(), acks[0]))
+		require.True(t, acks[0].Stored)
 	})
 }
 
@@ -95,7 +99,7 @@ func TestAbandonedCommandsSayWhetherTheyMayStillRun(t *testing.T) {
 		overdue.ExpiresAt, patient.ExpiresAt = new(dbtime.Now().Add(-time.Second)), new(dbtime.Now().Add(time.Hour))
 		alsoOverdue := newCommand("a", "{}")
 		alsoOverdue.ExpiresAt = overdue.ExpiresAt
-		require.NoError(t, submit(t, s, roomy, overdue, alsoOverdue, patient).Err)
+		enqueue(t, s, overdue, alsoOverdue, patient)
 		require.NoError(t, s.RecordHeartbeats(ctx, map[string]store.Heartbeat{"a": {Delivered: sent.Sequence}}))
 
 		require.Equal(t, []string{"a"}, must(s.Cancel(ctx, sent.ID, since))(t))
@@ -109,31 +113,6 @@ func TestAbandonedCommandsSayWhetherTheyMayStillRun(t *testing.T) {
 		require.Equal(t, admin.StateExpired, must(s.Command(ctx, overdue.ID))(t).State)
 		require.True(t, ack(t, s, sent).Stored)
 		require.Equal(t, admin.StateSucceeded, must(s.Command(ctx, sent.ID))(t).State)
-	})
-}
-
-func TestARolloutIsStoredForAllOrNone(t *testing.T) {
-	onBoth(t, func(t *testing.T, s *store.Store) {
-		ctx, names := t.Context(), []string{"a", "b"}
-		blocker := enqueue(t, s, newCommand("b", "{}"))
-		_, err := s.CreateRollout(ctx, newCommand("", `{"n":1}`), "", names, 1)
-		require.Equal(t, &store.QueueFullError{ClusterName: "b"}, err)
-		require.Empty(t, backlog(t, s, "a"))
-
-		ack(t, s, blocker)
-		rollout := must(s.CreateRollout(ctx, newCommand("", `{"n":2}`), "", names, 1))(t)
-		ack(t, s, backlog(t, s, "a")[0])
-		require.NoError(t, s.CloseRollouts(ctx))
-		last := backlog(t, s, "b")[0]
-		require.Equal(t, `{"n":2}`, string(last.Payload), "the payload stays while one cluster needs it")
-		require.Equal(t, admin.Progress{Waiting: 1, Succeeded: 1}, must(s.Progress(ctx, []string{rollout.ID}, dbtime.Now()))(t)[rollout.ID])
-		require.False(t, must(s.PruneRollout(ctx, dbtime.Now().Add(time.Hour)))(t))
-
-		ack(t, s, last)
-		require.NoError(t, s.CloseRollouts(ctx))
-		require.True(t, must(s.PruneRollout(ctx, dbtime.Now().Add(time.Hour)))(t))
-		_, err = s.Command(ctx, last.ID)
-		require.ErrorIs(t, err, store.ErrNotFound)
 	})
 }
 

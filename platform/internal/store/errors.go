@@ -17,14 +17,7 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrExists means that a row with that key is already stored.
 	ErrExists = errors.New("already exists")
-	// ErrIdempotency means that the key was first used for another request.
-	ErrIdempotency = errors.New("the idempotency key was used for another request")
 )
-
-// QueueFullError names the cluster that has no room for more commands.
-type QueueFullError struct{ ClusterName string }
-
-func (e *QueueFullError) Error() string { return "the queue of " + e.ClusterName + " is full" }
 
 // sqliteError is a failure from our SQLite driver, or from an embedder's pure Go one.
 type sqliteError interface {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"strings"
-	"sync"
 	"time"
 
 	"gorm.io/gorm/clause"
@@ -68,21 +67,21 @@ func (s *Store) AddSyncChunk(ctx context.Context, chunk SyncChunk) (whole bool, 
 	if err := s.write(ctx).Clauses(clause.OnConflict{DoNothing: true}).Create(&chunk).Error; err != nil {
 		return false, err
 	}
-	var sync struct{ Arrived, Expected, FirstMark int64 }
+	var chunks struct{ Arrived, Expected, FirstMark int64 }
 	err = s.read(ctx).Raw(`SELECT count(*) FILTER (WHERE c.chunk_index <= final.chunk_index) AS arrived,
 			final.chunk_index + 1 AS expected, min(c.mark) AS first_mark
 		FROM (SELECT chunk_index FROM tunnel_sync_chunk WHERE cluster_name = @name AND sync_id = @id AND complete
 			ORDER BY chunk_index DESC LIMIT 1) final
 		JOIN tunnel_sync_chunk c ON c.cluster_name = @name AND c.sync_id = @id GROUP BY final.chunk_index`,
-		sql.Named("name", chunk.ClusterName), sql.Named("id", chunk.SyncID)).Scan(&sync).Error
-	if err != nil || sync.Expected == 0 || sync.Arrived < sync.Expected {
+		sql.Named("name", chunk.ClusterName), sql.Named("id", chunk.SyncID)).Scan(&chunks).Error
+	if err != nil || chunks.Expected == 0 || chunks.Arrived < chunks.Expected {
 		return false, err
 	}
-	if err := s.write(ctx).Where("cluster_name = ? AND mark < ?", chunk.ClusterName, sync.FirstMark).Delete(&Resource{}).Error; err != nil {
+	if err := s.write(ctx).Where("cluster_name = ? AND mark < ?", chunk.ClusterName, chunks.FirstMark).Delete(&Resource{}).Error; err != nil {
 		return false, err
 	}
 	// Syncs that began before this one can only have been cut short.
-	return true, s.write(ctx).Where("cluster_name = ? AND (sync_id = ? OR mark < ?)", chunk.ClusterName, chunk.SyncID, sync.FirstMark).
+	return true, s.write(ctx).Where("cluster_name = ? AND (sync_id = ? OR mark < ?)", chunk.ClusterName, chunk.SyncID, chunks.FirstMark).
 		Delete(&SyncChunk{}).Error
 }
 

@@ -21,7 +21,7 @@ func TestRetentionTakesOnlyWhatWasFinalBeforeTheCutoff(t *testing.T) {
 			commands = append(commands, command)
 			acks = append(acks, &store.Ack{ID: command.ID, ClusterName: "a", State: admin.StateSucceeded, Response: []byte("{}")})
 		}
-		require.NoError(t, submit(t, s, roomy, commands...).Err)
+		enqueue(t, s, commands...)
 		require.NoError(t, s.StoreAcks(t.Context(), acks))
 		cutoff := dbtime.Now()
 		ack(t, s, late)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"gorm.io/gorm/clause"
-
 	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/uuidv7"
@@ -31,63 +29,9 @@ type Rollout struct {
 // TableName implements gorm's Tabler.
 func (Rollout) TableName() string { return "tunnel_rollout" }
 
-// CreateRollout stores the command for every named cluster, or for none, under
-// the command's id. It returns ErrExists if the idempotency key is known.
-func (s *Store) CreateRollout(ctx context.Context, command *Command, selector string, names []string, maxUnfinished int64) (*Rollout, error) {
-	rollout := &Rollout{
-		ID: command.ID, Selector: selector, Type: command.Type, Summary: command.Summary, Actor: command.Actor,
-		IdempotencyKey: command.IdempotencyKey, RequestHash: command.RequestHash, Payload: command.Payload,
-	}
-	return rollout, s.Tx(ctx, func(tx *Store) error {
-		queues, err := tx.lockQueues(ctx, names)
-		if err != nil {
-			return err
-		}
-		rollout.Total = len(queues)
-		created := tx.write(ctx).Clauses(clause.OnConflict{DoNothing: true}).Create(rollout)
-		if created.Error != nil {
-			return created.Error
-		}
-		if created.RowsAffected == 0 {
-			return ErrExists
-		}
-		if err := tx.fanOut(ctx, command, queues, maxUnfinished); err != nil {
-			return err
-		}
-		return tx.Audit(ctx, AuditEntry{
-			Actor: command.Actor, Action: "rollout.create", Target: command.ID, Detail: describe(command) + " to " + describeSelector(selector),
-		})
-	})
-}
-
-func describeSelector(selector string) string {
-	if selector == "" {
-		return "all clusters"
-	}
-	return selector
-}
-
-func (s *Store) fanOut(ctx context.Context, model *Command, queues map[string]*lockedQueue, maxUnfinished int64) error {
-	commands, names := make([]Command, 0, len(queues)), make([]string, 0, len(queues))
-	for name, queue := range queues {
-		room, err := s.hasRoom(ctx, queue, 1, maxUnfinished)
-		if err != nil {
-			return err
-		}
-		if !room {
-			return &QueueFullError{ClusterName: name}
-		}
-		names = append(names, name)
-		commands = append(commands, Command{
-			ID: uuidv7.New(), ClusterName: name, Sequence: queue.LastSequence + 1, Type: model.Type, State: admin.StateQueued,
-			Summary: model.Summary, Actor: model.Actor, RolloutID: &model.ID, CreatedAt: model.CreatedAt, ExpiresAt: model.ExpiresAt,
-		})
-	}
-	err := s.write(ctx).Exec("UPDATE tunnel_queue SET last_sequence = last_sequence + 1 WHERE ?", s.oneOf("cluster_name", "text", names)).Error
-	if err != nil {
-		return err
-	}
-	return insert(s.write(ctx), commands)
+// CreateRollout stores a rollout without its commands, or returns ErrExists if its idempotency key is known.
+func (s *Store) CreateRollout(ctx context.Context, rollout *Rollout) error {
+	return createNew(s.write(ctx), rollout)
 }
 
 // Rollout returns one rollout without its payload, or ErrNotFound.

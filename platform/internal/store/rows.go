@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"encoding/json"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 )
 
@@ -34,5 +33,3 @@ func eachRow(rows *sql.Rows, scan func() error) error {
 	}
 	return rows.Err()
 }
-
-func binaryID(id string) [16]byte { return uuid.MustParse(id) }

@@ -68,7 +68,7 @@ func (s *Store) PutSnapshot(ctx context.Context, snapshot *Snapshot) error {
 	if snapshot.Kind == QuotaRBAC {
 		column = "quota_rbac_revision"
 	}
-	updated := s.write(ctx).Model(&queueRow{ClusterName: snapshot.ClusterName}).Update(column, snapshot.Revision)
+	updated := s.write(ctx).Model(&Queue{ClusterName: snapshot.ClusterName}).Update(column, snapshot.Revision)
 	if updated.Error != nil {
 		return updated.Error
 	}

@@ -127,3 +127,12 @@ func insert[T any](db *gorm.DB, rows []T) error {
 	}
 	return db.CreateInBatches(rows, insertBatchRows).Error
 }
+
+// createNew inserts a row, or returns ErrExists if one of its unique keys is taken.
+func createNew[T any](db *gorm.DB, row *T) error {
+	result := db.Clauses(clause.OnConflict{DoNothing: true}).Create(row)
+	if result.Error == nil && result.RowsAffected == 0 {
+		return ErrExists
+	}
+	return result.Error
+}

@@ -100,21 +100,6 @@ func newCommand(cluster, payload string) *store.Command {
 	}
 }
 
-// submit takes the two steps that the queue takes.
-func submit(t *testing.T, s *store.Store, limit int64, commands ...*store.Command) *store.Submission {
-	submissions := []*store.Submission{{ClusterName: commands[0].ClusterName, Commands: commands}}
-	require.NoError(t, s.TryEnqueue(t.Context(), submissions, limit))
-	if !submissions[0].Decided {
-		require.NoError(t, s.Enqueue(t.Context(), submissions, limit))
-	}
-	return submissions[0]
-}
-
-func enqueue(t *testing.T, s *store.Store, command *store.Command) *store.Command {
-	require.NoError(t, submit(t, s, roomy, command).Err)
-	return command
-}
-
 func ack(t *testing.T, s *store.Store, command *store.Command) *store.Ack {
 	a := &store.Ack{ID: command.ID, ClusterName: command.ClusterName, State: admin.StateSucceeded, Response: []byte(`{"status":"Ok"}`)}
 	require.NoError(t, s.StoreAcks(t.Context(), []*store.Ack{a}))
@@ -133,4 +118,16 @@ func sequences(commands []*store.Command) []int64 {
 		numbers = append(numbers, command.Sequence)
 	}
 	return numbers
+}
+
+// enqueue adds commands to one cluster's queue, and returns the first.
+func enqueue(t *testing.T, s *store.Store, commands ...*store.Command) *store.Command {
+	require.NoError(t, s.Tx(t.Context(), func(tx *store.Store) error {
+		queue := must(tx.LockQueues(t.Context(), []string{commands[0].ClusterName}))(t)[0]
+		for i, command := range commands {
+			command.Sequence = queue.LastSequence + int64(i+1)
+		}
+		return tx.InsertCommands(t.Context(), commands)
+	}))
+	return commands[0]
 }

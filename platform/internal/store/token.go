@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/clause"
 
 	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/safetext"
@@ -71,11 +70,7 @@ func (s *Store) ListJoinTokens(ctx context.Context, page admin.Page) (admin.List
 
 // CreateAdminToken returns ErrExists if the name was ever used.
 func (s *Store) CreateAdminToken(ctx context.Context, token *AdminToken) error {
-	result := s.write(ctx).Clauses(clause.OnConflict{DoNothing: true}).Create(token)
-	if result.Error == nil && result.RowsAffected == 0 {
-		return ErrExists
-	}
-	return result.Error
+	return createNew(s.write(ctx), token)
 }
 
 // AdminTokenByHash returns a token whether or not it is still usable, or ErrNotFound.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"time"
 
 	"github.com/labstack/echo/v4"
 
@@ -17,13 +18,21 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
+// Streams opens and ends the sessions on this replica; see [dispatch.Hub].
+type Streams interface {
+	Open(context.Context, *store.Identity, protocol.StreamQuery) (*dispatch.Session, error)
+	Uplink(clusterName string)
+	Goodbye(context.Context, store.SessionEnd) error
+}
+
 // API holds the services behind the routes.
 type API struct {
 	Clusters *cluster.Service
 	Queue    *queue.Service
 	Mirror   *mirror.Service
-	Hub      *dispatch.Hub
+	Streams  Streams
 
+	Keepalive          time.Duration
 	RegisterBody, Body web.Body
 }
 
@@ -117,7 +126,7 @@ func (a *API) events(c echo.Context, caller *cluster.Caller) error {
 	if err := cmp.Or(caller.CheckName(request.ClusterName), mirror.CheckInstance(caller.Cluster.InstanceID, caller.InstanceID)); err != nil {
 		return err
 	}
-	a.Hub.Uplink(caller.Cluster.Name)
+	a.Streams.Uplink(caller.Cluster.Name)
 	return web.Reply(c, func(ctx context.Context) (*protocol.EventsResponse, error) {
 		return a.Mirror.Ingest(ctx, caller, request)
 	})
@@ -135,5 +144,5 @@ func (a *API) goodbye(c echo.Context, caller *cluster.Caller) error {
 	if request.Reason != "" {
 		end.Reason += ": " + request.Reason
 	}
-	return web.Reply(c, func(ctx context.Context) (struct{}, error) { return struct{}{}, a.Hub.Goodbye(ctx, end) })
+	return web.Reply(c, func(ctx context.Context) (struct{}, error) { return struct{}{}, a.Streams.Goodbye(ctx, end) })
 }

@@ -30,7 +30,7 @@ func (a *API) stream(c echo.Context, caller *cluster.Caller) error {
 	query.OperatorInstanceID = caller.InstanceID
 
 	ctx, cancel := web.Work(c, 0)
-	session, err := a.Hub.Open(ctx, caller.Cluster, query)
+	session, err := a.Streams.Open(ctx, caller.Cluster, query)
 	cancel()
 	if err != nil {
 		return err
@@ -50,7 +50,7 @@ func setStreamHeaders(header http.Header) {
 }
 
 // writeTimeout is how long a peer may leave a write unread.
-func (a *API) writeTimeout() time.Duration { return max(3*a.Hub.Keepalive, 10*time.Second) }
+func (a *API) writeTimeout() time.Duration { return max(3*a.Keepalive, 10*time.Second) }
 
 func (a *API) serveInHandler(c echo.Context, session *dispatch.Session) {
 	session.Attach(newResponseSink(c, a.writeTimeout()))
