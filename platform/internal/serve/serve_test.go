@@ -64,6 +64,6 @@ func TestEveryLimitThatARefusalNamesHasItsVariable(t *testing.T) {
 	require.NotEmpty(t, fields)
 	for _, field := range fields {
 		variable := strings.Trim(variableNames.Replace("("+field+")"), "()")
-		require.Contains(t, flags.FlagUsages(), "["+variable+"]", field)
+		require.Contains(t, flags.FlagUsages(), "[$"+variable+"]", field)
 	}
 }
