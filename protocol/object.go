@@ -82,7 +82,7 @@ func (r ObjectRef) Group() string {
 // IsSecret reports whether the object's data must never be shown or mirrored.
 func (r ObjectRef) IsSecret() bool { return r.Group() == "" && strings.EqualFold(r.Kind, "Secret") }
 
-// Phase is a kind's place in the order of an apply. A delete goes backwards.
+// Phase is a kind's place in the order of a command's objects: see [CommandType.Phases].
 type Phase int
 
 // Within a phase, objects keep the order in which they were given.
@@ -95,6 +95,15 @@ const (
 	// server's requests to a backend, which must come first.
 	PhaseRoute
 )
+
+// Phases returns the order in which a command of this type takes its objects. A
+// delete goes backwards, so that nothing is removed while another needs it.
+func (t CommandType) Phases() []Phase {
+	if t == CommandDelete {
+		return []Phase{PhaseRoute, PhaseMain, PhaseDefine}
+	}
+	return []Phase{PhaseDefine, PhaseMain, PhaseRoute}
+}
 
 // Phase returns the phase of the object's kind.
 func (r ObjectRef) Phase() Phase {

@@ -1,6 +1,7 @@
 package protocol_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -50,4 +51,12 @@ func TestOnlyTheCoreKindIsASecret(t *testing.T) {
 	} {
 		require.Equal(t, want, ref.IsSecret(), "%#v", ref)
 	}
+}
+
+func TestADeleteTakesThePhasesBackwards(t *testing.T) {
+	phases := protocol.CommandApply.Phases()
+	require.Equal(t, []protocol.Phase{protocol.PhaseDefine, protocol.PhaseMain, protocol.PhaseRoute}, phases)
+	require.Equal(t, phases, protocol.CommandDiff.Phases())
+	slices.Reverse(phases)
+	require.Equal(t, phases, protocol.CommandDelete.Phases())
 }

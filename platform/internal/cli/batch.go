@@ -74,11 +74,9 @@ func split(objects []manifest.Object, commandType protocol.CommandType, info *ad
 
 // ordered sorts by phase, as the operator does within one command.
 func ordered(objects []manifest.Object, commandType protocol.CommandType) []manifest.Object {
+	phases := commandType.Phases()
 	return slices.SortedStableFunc(slices.Values(objects), func(a, b manifest.Object) int {
-		if commandType == protocol.CommandDelete {
-			a, b = b, a
-		}
-		return cmp.Compare(a.Ref.Phase(), b.Ref.Phase())
+		return cmp.Compare(slices.Index(phases, a.Ref.Phase()), slices.Index(phases, b.Ref.Phase()))
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
+	"github.com/appbahn/tunnel/protocol/quota"
 )
 
 const appGroup = "tunnel.appbahn.eu"
@@ -26,7 +27,7 @@ func (s *Service) Usage(ctx context.Context, name string) (*admin.List[admin.Usa
 	if err != nil {
 		return nil, err
 	}
-	used := map[string]admin.Amounts{}
+	used := map[string]quota.Amounts{}
 	for page := (admin.Page{Size: admin.MaxPageSize}); len(policy.Snapshot.Environments) > 0; {
 		apps, err := s.store.ListResources(ctx, name, admin.ObjectFilter{Kind: "App"}, page)
 		if err != nil {
@@ -34,7 +35,7 @@ func (s *Service) Usage(ctx context.Context, name string) (*admin.List[admin.Usa
 		}
 		for _, app := range apps.Items {
 			if app.APIGroup == appGroup {
-				used[app.Namespace] = addApp(used[app.Namespace], app.Content)
+				used[app.Namespace] = used[app.Namespace].Plus(amountsOf(app.Content))
 			}
 		}
 		if page.Token = apps.NextPageToken; page.Token == "" {
@@ -42,11 +43,17 @@ func (s *Service) Usage(ctx context.Context, name string) (*admin.List[admin.Usa
 		}
 	}
 	return paging.Map(admin.List[protocol.Environment]{Items: policy.Snapshot.Environments}, func(e protocol.Environment) admin.Usage {
-		return admin.Usage{Namespace: e.Namespace, Limits: e.Limits, Used: used[e.Namespace]}
+		return admin.Usage{Namespace: e.Namespace, Limits: e.Limits, Used: viewOf(used[e.Namespace])}
 	}), nil
 }
 
-func addApp(sum admin.Amounts, manifest []byte) admin.Amounts {
+func viewOf(a quota.Amounts) admin.Amounts {
+	return admin.Amounts{Resources: a[quota.Apps], Replicas: a[quota.Replicas], CPUMillicores: a[quota.Millicores], MemoryMB: a[quota.Mebibytes]}
+}
+
+// amountsOf reads what a mirrored App takes. The manifest comes from a cluster,
+// so it need not keep to the App's schema.
+func amountsOf(manifest []byte) quota.Amounts {
 	var app struct {
 		Spec struct {
 			Replicas int32           `json:"replicas"`
@@ -56,23 +63,22 @@ func addApp(sum admin.Amounts, manifest []byte) admin.Amounts {
 	}
 	app.Spec.Replicas = 1
 	_ = json.Unmarshal(manifest, &app) // A field that cannot be read counts as absent.
-	replicas := int64(max(app.Spec.Replicas, 0))
-	sum.Resources++
-	sum.Replicas += replicas
-	sum.CPUMillicores += replicas * amount(app.Spec.CPU, 0.001)
-	sum.MemoryMB += replicas * amount(app.Spec.Memory, 1<<20)
-	return sum
+	millicores := readQuantity(app.Spec.CPU, resource.Milli, math.MaxInt32)
+	memoryBytes := readQuantity(app.Spec.Memory, 0, math.MaxInt32<<20)
+	return quota.OfApp(max(app.Spec.Replicas, 0), millicores, memoryBytes)
 }
 
 // plainQuantity leaves out huge exponents, which take the parser minutes.
 var plainQuantity = regexp.MustCompile(`^"?\+?[0-9.]{1,24}([a-zA-Z]{0,2}|[eE][-+]?[0-9]{1,2})"?$`)
 
-// amount returns a quantity in whole units, rounded up.
-func amount(text json.RawMessage, unit float64) int64 {
+// readQuantity returns a quantity in whole units of the scale, rounded up, and no more than limit.
+func readQuantity(text json.RawMessage, scale resource.Scale, limit int64) int64 {
 	var quantity resource.Quantity
 	if !plainQuantity.Match(text) || quantity.UnmarshalJSON(text) != nil {
 		return 0
 	}
-	const roundingSlack = 1e-7
-	return int64(min(math.Ceil(quantity.AsApproximateFloat64()/unit-roundingSlack), math.MaxInt32))
+	if quantity.Cmp(*resource.NewScaledQuantity(limit, scale)) > 0 {
+		return limit
+	}
+	return quantity.ScaledValue(scale)
 }
