@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Stdin is the path that stands for standard input.
@@ -21,6 +26,34 @@ const maxFileBytes = 256 << 20
 type File struct {
 	Name string
 	Data []byte
+}
+
+// Text returns the content as UTF-8 with LF line ends and no byte order mark.
+// As in kubectl, a file is UTF-8 unless its mark says UTF-16. Bytes that are
+// not valid there are an error, and are never replaced.
+func (f File) Text() (string, error) {
+	start := Position{File: f.Name, Line: 1}
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), f.Data)
+	if err != nil {
+		return "", start.errorf("%w", err)
+	}
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded))
+	if before, _, found := strings.Cut(text, "\x00"); found {
+		return "", start.after(before).errorf("this has NUL bytes, as UTF-32 does, or UTF-16 with no byte order mark: save the file as UTF-8")
+	}
+	// The decoder of UTF-16 writes U+FFFD for a bad unit, so there must be no
+	// more of those than the file spells out.
+	spelled := 0
+	for _, replacement := range []string{"\ufffd", "\xfd\xff", "\xff\xfd"} {
+		spelled += bytes.Count(f.Data, []byte(replacement))
+	}
+	if !utf8.ValidString(text) || strings.Count(text, "\ufffd") > spelled {
+		before := text[:strings.IndexRune(text, utf8.RuneError)]
+		return "", start.after(before).errorf("this is not valid UTF-8 or UTF-16 text: save the file as UTF-8")
+	}
+	// Joining files leaves marks at the start of lines (cat), or Ctrl-Z at the end (Windows' copy).
+	text = strings.ReplaceAll(strings.TrimLeft(text, "\ufeff"), "\n\ufeff", "\n")
+	return strings.TrimSuffix(text, "\x1a"), nil
 }
 
 // Source says where manifests come from.
@@ -43,7 +76,8 @@ func (s Source) Load() ([]Object, error) {
 		problems = append(problems, err)
 		for _, path := range paths {
 			found, err := s.load(path)
-			objects, problems = append(objects, found...), append(problems, err)
+			objects = append(objects, found...)
+			problems = append(problems, err)
 		}
 	}
 	if err := errors.Join(problems...); err != nil {
@@ -63,6 +97,7 @@ func (s Source) load(path string) ([]Object, error) {
 	return Parse(file, s.Namespace)
 }
 
+// expand returns the manifests of a folder, and any other path as it is.
 func (s Source) expand(path string) ([]string, error) {
 	if info, err := os.Stat(path); path != Stdin && err == nil && info.IsDir() {
 		paths, err := s.list(path)
@@ -74,8 +109,9 @@ func (s Source) expand(path string) ([]string, error) {
 	return []string{path}, nil
 }
 
-// list skips hidden entries: editors' lock files, macOS's ._ files, .git, and
-// the ..data folder of a mounted ConfigMap.
+// list returns a folder's manifests in name order. It skips hidden entries:
+// editors' lock files, macOS's ._ files, .git, and the ..data folder of a
+// mounted ConfigMap.
 func (s Source) list(folder string) ([]string, error) {
 	entries, err := os.ReadDir(folder)
 	if err != nil {

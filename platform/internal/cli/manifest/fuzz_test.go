@@ -8,8 +8,8 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
 )
 
-// FuzzParse holds that an error names its file, and that an object which was
-// read survives being written as JSON and read again.
+// FuzzParse holds that an error names its file, that an object which was read
+// survives being written as JSON and read again, and that it can be printed.
 func FuzzParse(f *testing.F) {
 	for _, text := range savedForms() {
 		f.Add([]byte(text))
@@ -30,6 +30,8 @@ func FuzzParse(f *testing.F) {
 		for _, object := range objects {
 			require.NoError(t, object.Ref.Validate())
 			require.Equal(t, []string{string(object.JSON)}, parseAll(t, string(object.JSON), "shop"))
+			_, err := manifest.ToYAML(object.JSON)
+			require.NoError(t, err)
 		}
 	})
 }

@@ -1,6 +1,7 @@
-// Package manifest reads the YAML and JSON files that people give to the CLI,
-// however they were saved. Every error names its file and, where there is one,
-// its line.
+// Package manifest reads the YAML and JSON files that people give to the CLI.
+// They mean what they mean to kubectl, because its libraries split and convert
+// them. Every error names its file and, where there is one, its line, and none
+// shows the data of a Secret.
 package manifest
 
 import (
@@ -26,6 +27,12 @@ func (p Position) String() string {
 	return fmt.Sprintf("%s:%d", p.File, p.Line)
 }
 
+// line returns the position of line n of a text that starts at p.
+func (p Position) line(n int) Position { return Position{File: p.File, Line: p.Line + n - 1} }
+
+// after returns the position at the end of a text that starts at p.
+func (p Position) after(text string) Position { return p.line(1 + strings.Count(text, "\n")) }
+
 func (p Position) errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", p, fmt.Errorf(format, args...))
 }
@@ -50,7 +57,8 @@ func Parse(file File, namespace string) ([]Object, error) {
 	for _, document := range documents {
 		for _, item := range unpack(document) {
 			object, err := newObject(item, namespace)
-			objects, problems = append(objects, object), append(problems, err)
+			objects = append(objects, object)
+			problems = append(problems, err)
 		}
 	}
 	if err := errors.Join(problems...); err != nil {
@@ -60,59 +68,55 @@ func Parse(file File, namespace string) ([]Object, error) {
 }
 
 // unpack flattens arrays, Lists and typed lists such as ConfigMapList.
-func unpack(document *value) []*value {
+func unpack(document value) []value {
 	items := document.items
-	if document.kind != kindList {
-		if !isListObject(document) {
-			return []*value{document}
-		}
-		items = typedItems(document)
+	if isListObject(document) {
+		items = document.get("items").items
+	} else if document.kind() != kindList {
+		return []value{document}
 	}
-	var objects []*value
+	itemKind := strings.TrimSuffix(document.get("kind").text(), "List")
+	var objects []value
 	for _, item := range items {
-		if item.kind != kindNull {
+		// The API server leaves the type off a typed list's items.
+		if itemKind != "" && item.kind() == kindMap && !item.has("kind") && !item.has("apiVersion") {
+			item.set("apiVersion", document.get("apiVersion").data)
+			item.set("kind", itemKind)
+		}
+		if item.kind() != kindNull {
 			objects = append(objects, unpack(item)...)
 		}
 	}
 	return objects
 }
 
-// isListObject leaves alone a custom kind such as AllowList, which has a name.
-func isListObject(document *value) bool {
-	kind, items := document.get("kind").text, document.get("items")
-	if items.kind != kindList && items.kind != kindNull {
+// isListObject reports whether a document is a List or a typed list. A custom
+// kind such as AllowList is neither, since it has a name.
+func isListObject(document value) bool {
+	kind, items := document.get("kind").text(), document.get("items")
+	if items.kind() != kindList && items.kind() != kindNull {
 		return false
 	}
 	return kind == "List" ||
 		strings.HasSuffix(kind, "List") && document.has("items") && !document.get("metadata").has("name")
 }
 
-// typedItems fills in the type, which the API server leaves off a typed list's items.
-func typedItems(list *value) []*value {
-	kind := strings.TrimSuffix(list.get("kind").text, "List")
-	var items []*value
-	for _, item := range list.get("items").items {
-		if kind != "" && item.kind == kindMap && !item.has("kind") && !item.has("apiVersion") {
-			item = item.with("apiVersion", list.get("apiVersion")).with("kind", &value{kind: kindString, text: kind})
-		}
-		items = append(items, item)
-	}
-	return items
-}
-
-func newObject(item *value, namespace string) (Object, error) {
+// newObject checks an item's identity, and gives it the namespace as [Parse] says.
+func newObject(item value, namespace string) (Object, error) {
 	if err := checkIdentity(item); err != nil {
 		return Object{}, err
 	}
-	metadata := item.get("metadata")
-	switch own := metadata.get("namespace"); {
-	case namespace == "" || isClusterScoped(item):
-	case own.text == "":
-		item = item.with("metadata", metadata.with("namespace", &value{kind: kindString, text: namespace}))
-	case own.text != namespace:
-		return Object{}, own.at.errorf("the namespace is %.80q here, but %.80q on the command line", own.text, namespace)
+	// Of the cluster-scoped kinds, only those with a phase of their own are
+	// known here. The operator drops the namespace of any other.
+	phase := protocol.ObjectRef{APIVersion: item.get("apiVersion").text(), Kind: item.get("kind").text()}.Phase()
+	if namespace != "" && phase == protocol.PhaseMain {
+		own := item.get("metadata").get("namespace")
+		if own.text() != "" && own.text() != namespace {
+			return Object{}, own.at.errorf("the namespace is %.80q here, but %.80q on the command line", own.text(), namespace)
+		}
+		item.get("metadata").set("namespace", namespace)
 	}
-	encoded := item.appendJSON(nil)
+	encoded := item.encode()
 	ref, err := protocol.RefOf(encoded)
 	if err != nil {
 		return Object{}, item.at.errorf("%w", err)
@@ -120,39 +124,28 @@ func newObject(item *value, namespace string) (Object, error) {
 	return Object{Ref: ref, JSON: encoded, Position: item.at}, nil
 }
 
-// isClusterScoped knows only the kinds that have a phase of their own. The
-// operator drops the namespace of any other.
-func isClusterScoped(item *value) bool {
-	return protocol.ObjectRef{APIVersion: item.get("apiVersion").text, Kind: item.get("kind").text}.Phase() != protocol.PhaseMain
-}
-
-func checkIdentity(item *value) error {
-	if item.kind != kindMap {
-		return item.at.errorf("expected an object with apiVersion, kind and metadata, found %s", item.kind)
-	}
+// checkIdentity refuses an item that is no object, or that lacks a type or a name.
+func checkIdentity(item value) error {
 	metadata := item.get("metadata")
-	if metadata.kind != kindMap && metadata.kind != kindNull {
-		return metadata.at.errorf("metadata must be a map, not %s", metadata.kind)
-	}
-	if item.get("kind").text == "Kustomization" && strings.HasPrefix(item.get("apiVersion").text, "kustomize.config.k8s.io/") {
+	switch {
+	case item.kind() != kindMap:
+		return item.at.errorf("expected an object with apiVersion, kind and metadata, found %s", item.kind())
+	case metadata.kind() != kindMap && metadata.kind() != kindNull:
+		return metadata.at.errorf("metadata must be a map, not %s", metadata.kind())
+	case item.get("kind").text() == "Kustomization" && strings.HasPrefix(item.get("apiVersion").text(), "kustomize.config.k8s.io/"):
 		return item.at.errorf("a Kustomization is not a manifest: pipe the output of `kubectl kustomize` into -f -")
 	}
-	for _, part := range []struct {
-		name     string
-		value    *value
-		required bool
-	}{
-		{"apiVersion", item.get("apiVersion"), true},
-		{"kind", item.get("kind"), true},
-		{"metadata.name", metadata.get("name"), true},
-		{"metadata.namespace", metadata.get("namespace"), false},
-	} {
-		text, err := part.value.asString(part.name)
+	for _, path := range []string{"apiVersion", "kind", "metadata.name", "metadata.namespace"} {
+		field := item
+		for name := range strings.SplitSeq(path, ".") {
+			field = field.get(name)
+		}
+		text, err := field.asString(path)
 		if err != nil {
 			return err
 		}
-		if part.required && text == "" {
-			return item.at.errorf("%s is missing", part.name)
+		if text == "" && path != "metadata.namespace" {
+			return item.at.errorf("%s is missing", path)
 		}
 	}
 	return nil
@@ -164,19 +157,5 @@ func ParseOpaque(file File) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	return document.appendJSON(nil), nil
-}
-
-// ParseStrings reads a file of settings into the fields of those names, and
-// refuses any other. An empty file sets none.
-func ParseStrings(file File, fields map[string]*string) error {
-	documents, err := parseDocuments(file)
-	known := readers{}
-	for name, into := range fields {
-		known[name] = readString(into)
-	}
-	for _, document := range documents {
-		err = errors.Join(err, known.read("the file", document))
-	}
-	return err
+	return document.encode(), nil
 }

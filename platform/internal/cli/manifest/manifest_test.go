@@ -28,7 +28,7 @@ metadata: {name: two}
 `
 
 const (
-	one = `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"one"},"data":{"text":"Grüße 🌍\n<b>&</b>\n"}}`
+	one = `{"apiVersion":"v1","data":{"text":"Grüße 🌍\n<b>&</b>\n"},"kind":"ConfigMap","metadata":{"name":"one"}}`
 	two = `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"two"}}`
 	// header is three lines that make any further fields a manifest.
 	header = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: one}\n"
@@ -76,13 +76,11 @@ func savedForms() map[string]string {
 		"no final line end":     strings.TrimSuffix(twoObjects, "\n"),
 		"UTF-16LE":              asUTF16(binary.LittleEndian, "\ufeff"+windows),
 		"UTF-16BE":              asUTF16(binary.BigEndian, "\ufeff"+windows),
-		"UTF-16LE without BOM":  asUTF16(binary.LittleEndian, windows),
-		"UTF-16BE without BOM":  asUTF16(binary.BigEndian, windows),
-		"UTF-32LE":              asUTF32(binary.LittleEndian, "\ufeff"+windows),
-		"UTF-32BE without BOM":  asUTF32(binary.BigEndian, windows),
 		"empty documents":       "---\n---\n# Source: chart/empty.yaml\n---\n" + twoObjects + "--- # end\nnull\n...\n",
 		"directive":             "%YAML 1.1\n---\n" + twoObjects,
 		"tabs after colons":     strings.ReplaceAll(twoObjects, "kind: ", "kind:\t"),
+		"... as a separator":    strings.Replace(twoObjects, "---", "...", 1),
+		"stray tabs":            strings.ReplaceAll(twoObjects, "\nkind:", "\n\t\n\t# A comment.\nkind:"),
 		"JSON stream":           one + "\n" + two,
 		"JSON without a gap":    one + two,
 		"JSON array":            "[\n\t" + one + ",\n\t" + two + "\n]",
@@ -110,7 +108,7 @@ func TestEveryWayOfSavingGivesTheSameObjects(t *testing.T) {
 
 func TestANamedKindThatEndsInListIsOneObject(t *testing.T) {
 	t.Parallel()
-	const allowList = `{"apiVersion":"acme.example/v1","kind":"AllowList","metadata":{"name":"a"},"items":["x"]}`
+	const allowList = `{"apiVersion":"acme.example/v1","items":["x"],"kind":"AllowList","metadata":{"name":"a"}}`
 	require.Equal(t, []string{allowList}, parseAll(t, allowList, ""))
 }
 
@@ -140,7 +138,12 @@ func aliasBomb() string {
 
 type brokenFile struct{ text, want string }
 
+func nested(depth int, content string) string {
+	return strings.Repeat("[", depth) + content + strings.Repeat("]", depth)
+}
+
 func brokenFiles() map[string]brokenFile {
+	const notRead = "app.yaml:1: this has NUL bytes, as UTF-32 does, or UTF-16 with no byte order mark: save the file as UTF-8"
 	return map[string]brokenFile{
 		"duplicate key":                {header + "data:\n  a: x\n  a: z\n", `app.yaml:6: the key "a" is already set on line 5`},
 		"missing separator":            {header + header, `app.yaml:4: the key "apiVersion" is already set on line 1; is a --- missing`},
@@ -155,7 +158,27 @@ func brokenFiles() map[string]brokenFile {
 		"in a later document":          {header + "---\n" + header + "a: b: c\n", "app.yaml:8: "},
 		"with CRLF and UTF-16":         {asUTF16(binary.LittleEndian, "\ufeffa: b\r\nc: d: e\r\n"), "app.yaml:2: "},
 		"Windows-1252":                 {header + "a: Gr\xfc\xdfe\n", "app.yaml:4: this is not valid UTF-8"},
-		"half a UTF-16 unit":           {asUTF16(binary.LittleEndian, header) + "a", "app.yaml:4: this is not valid UTF-8 or UTF-16"},
+		"half a UTF-16 unit":           {asUTF16(binary.LittleEndian, "\ufeff"+header) + "a", "app.yaml:4: this is not valid UTF-8 or UTF-16"},
+		"half a UTF-16 pair":           {asUTF16(binary.LittleEndian, "\ufeff"+header+"a: ") + "\x3c\xd8b\x00", "app.yaml:4: this is not valid UTF-8 or UTF-16"},
+		"Windows-1252 after a BOM":     {"\ufeff" + header + "a: \xfc\n", "app.yaml:4: this is not valid UTF-8"},
+		"UTF-16LE without BOM":         {asUTF16(binary.LittleEndian, twoObjects), notRead},
+		"UTF-16BE without BOM":         {asUTF16(binary.BigEndian, twoObjects), notRead},
+		"UTF-32LE":                     {asUTF32(binary.LittleEndian, "\ufeff"+twoObjects), notRead},
+		"UTF-32BE without BOM":         {asUTF32(binary.BigEndian, twoObjects), notRead},
+		"content after ---":            {header + "--- " + two, "app.yaml:4: only a comment may follow ---"},
+		"open quote on the first line": {"a: \"b\nc: d\n", "app.yaml:1: found unexpected end of stream"},
+		"missing dash":                 {header + "a:\n  - b\n  c: d\n", "app.yaml:6: did not find expected '-' indicator, in what starts on line 5"},
+		"less indented than the first": {"  a: b\n  c: d\ne: f\n", "app.yaml:3: the document has ended before this"},
+		"after empty documents":        {"---\n---\n\n--- # c\n---\n---\n" + header + "a: b: c\n", "app.yaml:10: "},
+		"after a directive":            {"%YAML 1.1\n---\n" + header + "a: b: c\n", "app.yaml:6: "},
+		"later in a JSON stream":       {two + "\n\n" + two + "\n{\n\"kind\": 1, \"apiVersion\": \"v1\"}", "app.yaml:5: kind must be a string"},
+		"later duplicate key":          {header + "---\n" + header + "kind: A\n", `app.yaml:8: the key "kind" is already set on line 6`},
+		"two words for true":           {header + "on: a\nyes: b\n", `app.yaml:5: the key "true" is already set on line 4`},
+		"merged field":                 {"x: &x\n  name: 1\napiVersion: v1\nkind: A\nmetadata: {<<: *x}", "app.yaml:2: metadata.name must be a string"},
+		"alias past ---":               {header + "a: &a b\n---\n" + header + "a: *a\n", "app.yaml:9: unknown anchor"},
+		"aliases of a long string":     {header + "a: &a " + strings.Repeat("x", 1<<16) + "\nb: [" + strings.Repeat("*a,", 300) + "]", "app.yaml:5: aliases add more than 16 MiB"},
+		"nesting through aliases":      {header + "a: &a " + nested(150, "") + "\nb: " + nested(150, "*a"), "nested more than 197 levels"},
+		"binary that is no text":       {header + "a: !!binary /w==\n", "app.yaml:4: a !!binary value must be the base64 of UTF-8"},
 		"control character":            {header + "a: \x1b[0m\n", "app.yaml:4: YAML does not allow the control character U+001B"},
 		"no kind":                      {header + "---\n\napiVersion: v1\nmetadata: {name: a}\n", "app.yaml:6: kind is missing"},
 		"no name":                      {"apiVersion: v1\nkind: A\nmetadata: {generateName: a}", "app.yaml:1: metadata.name is missing"},
@@ -169,7 +192,7 @@ func brokenFiles() map[string]brokenFile {
 		"alias of itself":              {header + "a: &a [*a]\n", "app.yaml:4: "},
 		"alias bomb":                   {aliasBomb(), "aliases add more than 16 MiB"},
 		"merge of a string":            {header + "<<: a\n", "app.yaml:4: << merges a map or a list of maps"},
-		"deep nesting":                 {header + "a: " + strings.Repeat("[", 300) + strings.Repeat("]", 300), "app.yaml:4: nested more than 197 levels"},
+		"deep nesting":                 {header + "a: " + nested(300, ""), "app.yaml:4: nested more than 197 levels"},
 		"infinity":                     {header + "a: .inf\n", "app.yaml:4: JSON has no number .inf"},
 		"password as a tag":            {header + "a: !secret\n", "app.yaml:4: unknown tag: put"},
 	}
@@ -184,6 +207,32 @@ func TestABrokenFileIsNamedWithItsLine(t *testing.T) {
 			require.Empty(t, objects)
 		})
 	}
+}
+
+func TestNestingIsReadUpToTheLimit(t *testing.T) {
+	t.Parallel()
+	require.Len(t, parseAll(t, header+"a: "+nested(196, "x"), ""), 1)
+	_, err := manifest.Parse(yamlFile(header+"a: "+nested(197, "")), "")
+	require.ErrorContains(t, err, "nested more than 197 levels")
+}
+
+func TestNoErrorShowsASecretsValue(t *testing.T) {
+	t.Parallel()
+	for _, field := range []string{
+		"a: *hunter2", "a: !hunter2", "a: !!int hunter2", "a: !!timestamp hunter2", "a: !!binary hunter2", "a: {{hunter2}}",
+		"a: \"hunter2", "a: @hunter2", "a: hunter2\n  a: hunter2", "~: hunter2", "[a]: hunter2", "18446744073709551615: hunter2",
+		"<<: hunter2", "a: |\n---hunter2", "a: hunter2\xff",
+	} {
+		_, err := manifest.Parse(yamlFile("apiVersion: v1\nkind: Secret\nmetadata: {name: a}\nstringData:\n  "+field), "")
+		require.Error(t, err, field)
+		require.NotContains(t, err.Error(), "hunter", field)
+	}
+}
+
+func TestALongLastLineWithNoLineEndIsKept(t *testing.T) {
+	t.Parallel()
+	long := strings.Repeat("x", 4096-len("a: "))
+	require.Contains(t, parseAll(t, header+"a: "+long, "")[0], long)
 }
 
 func TestBrokenJSONIsNamedWithItsLine(t *testing.T) {

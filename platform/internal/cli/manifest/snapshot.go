@@ -34,14 +34,29 @@ func ParseQuotaRBAC(file File) (protocol.QuotaRBAC, error) {
 	return policy, err
 }
 
-// readSnapshot also takes the {revision, snapshot} form that the API returns.
+// ParseStrings reads a file of settings into the fields of those names, and
+// refuses any other. An empty file sets none.
+func ParseStrings(file File, fields map[string]*string) error {
+	documents, err := parseDocuments(file)
+	known := readers{}
+	for name, into := range fields {
+		known[name] = readString(into)
+	}
+	for _, document := range documents {
+		err = errors.Join(err, known.read("the file", document))
+	}
+	return err
+}
+
+// readSnapshot reads a file's fields and validates the result. It also takes
+// the {revision, snapshot} form that the API returns.
 func readSnapshot(file File, fields readers, result interface{ Validate() error }) error {
 	document, err := parseSingle(file)
 	if err != nil {
 		return err
 	}
 	if document.has("snapshot") {
-		fields = readers{"snapshot": fields.read, "revision": func(string, *value) error { return nil }}
+		fields = readers{"snapshot": fields.read, "revision": func(string, value) error { return nil }}
 	}
 	if err := fields.read("the file", document); err != nil {
 		return err
@@ -53,42 +68,43 @@ func readSnapshot(file File, fields readers, result interface{ Validate() error 
 }
 
 // reader stores the value of the field that has that name.
-type reader func(name string, v *value) error
+type reader func(name string, v value) error
 
 // readers lists the fields that a map may have.
 type readers map[string]reader
 
-func (r readers) read(name string, v *value) error {
-	if v.kind != kindMap && v.kind != kindNull {
-		return v.at.errorf("%s must be a map, not %s", name, v.kind)
+// read hands each field of a map to its reader, and returns the errors of all.
+func (r readers) read(name string, v value) error {
+	if v.kind() != kindMap && v.kind() != kindNull {
+		return v.at.errorf("%s must be a map, not %s", name, v.kind())
 	}
 	var problems []error
-	for _, f := range v.fields {
-		if read, known := r[f.name]; known {
-			problems = append(problems, read(f.name, f.value))
+	for _, field := range v.names() {
+		if read, known := r[field]; known {
+			problems = append(problems, read(field, v.get(field)))
 			continue
 		}
 		known := strings.Join(slices.Sorted(maps.Keys(r)), ", ")
-		problems = append(problems, f.at.errorf("unknown field %.80q; the fields here are %s", f.name, known))
+		problems = append(problems, v.get(field).at.errorf("unknown field %.80q; the fields here are %s", field, known))
 	}
 	return errors.Join(problems...)
 }
 
 func readString(into *string) reader {
-	return func(name string, v *value) (err error) {
+	return func(name string, v value) (err error) {
 		*into, err = v.asString(name)
 		return err
 	}
 }
 
 func readList[T any](into *[]T, readItem func(*T) reader) reader {
-	return func(name string, v *value) error {
-		if v.kind != kindList && v.kind != kindNull {
-			return v.at.errorf("%s must be a list, not %s", name, v.kind)
+	return func(name string, v value) error {
+		if v.kind() != kindList && v.kind() != kindNull {
+			return v.at.errorf("%s must be a list, not %s", name, v.kind())
 		}
 		var problems []error
 		for _, item := range v.items {
-			if item.kind == kindNull {
+			if item.kind() == kindNull {
 				return item.at.errorf("%s has an empty item", name)
 			}
 			var content T
@@ -116,20 +132,20 @@ func readEnvironment(into *protocol.Environment) reader {
 	}.read
 }
 
-// readLimit takes the first of the forms that fits. An empty value is refused,
-// since a template's unset variable must not lift a limit.
+// readLimit reads a limit in the first of the forms that fits. An empty value is
+// refused, since a template's unset variable must not lift a limit.
 func readLimit(into **int64, want string, forms ...func(string) (int64, bool)) reader {
-	return func(name string, v *value) error {
+	return func(name string, v value) error {
 		if *into != nil {
 			return v.at.errorf("%s sets a limit that another field here has set", name)
 		}
 		for _, parse := range forms {
-			if amount, ok := parse(v.text); ok {
+			if amount, ok := parse(v.text()); ok {
 				*into = &amount
 				return nil
 			}
 		}
-		return v.at.errorf("%s must be %s, not %.40s; leave it out for no limit", name, want, v.appendJSON(nil))
+		return v.at.errorf("%s must be %s, not %.40s; leave it out for no limit", name, want, v.encode())
 	}
 }
 
@@ -153,7 +169,8 @@ func millicores(text string) (int64, bool) {
 	return quantity.MilliValue(), err == nil
 }
 
-// mebibytes rounds down, so that a limit is never more than was written.
+// mebibytes reads a quantity of memory. It rounds down, so that a limit is never
+// more than was written.
 func mebibytes(text string) (int64, bool) {
 	if !memoryQuantity.MatchString(text) {
 		return 0, false

@@ -3,112 +3,94 @@ package manifest
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"maps"
 	"slices"
 )
 
-// kind is a JSON type, as error messages call it.
-type kind string
-
+// The types of JSON, as error messages call them.
 const (
-	kindNull   kind = "nothing"
-	kindBool   kind = "a boolean"
-	kindNumber kind = "a number"
-	kindString kind = "a string"
-	kindList   kind = "a list"
-	kindMap    kind = "a map"
+	kindNull   = "nothing"
+	kindBool   = "a boolean"
+	kindNumber = "a number"
+	kindString = "a string"
+	kindList   = "a list"
+	kindMap    = "a map"
 )
 
-// value is JSON that remembers where it was written. Aliases share values, so
-// none is changed once it is built.
+// value is decoded JSON that knows where it was written. The zero value is a null.
 type value struct {
-	kind kind
+	// data is as encoding/json decodes it, with numbers as [json.Number].
+	data any
 	at   Position
-	// text is a string's content, or the JSON of a number or boolean.
-	text   string
-	items  []*value
-	fields []field
-	// size and depth are those of the JSON, roughly, with aliases expanded.
-	size, depth int
+	// items are the parts of a list, and fields those of a map.
+	items  []value
+	fields map[string]value
 }
 
-type field struct {
-	name  string
-	at    Position
-	value *value
-}
-
-func (v *value) index(name string) int {
-	return slices.IndexFunc(v.fields, func(f field) bool { return f.name == name })
-}
-
-func (v *value) has(name string) bool { return v.index(name) >= 0 }
-
-// get returns a null for a field that is absent.
-func (v *value) get(name string) *value {
-	if i := v.index(name); i >= 0 {
-		return v.fields[i].value
+func (v value) kind() string {
+	switch v.data.(type) {
+	case bool:
+		return kindBool
+	case json.Number:
+		return kindNumber
+	case string:
+		return kindString
+	case []any:
+		return kindList
+	case map[string]any:
+		return kindMap
 	}
-	return &value{kind: kindNull, at: v.at}
+	return kindNull
 }
 
-// with returns a copy of a map in which one field is set.
-func (v *value) with(name string, content *value) *value {
-	changed := *v
-	changed.fields = slices.Clone(v.fields)
-	if i := v.index(name); i >= 0 {
-		changed.fields[i].value = content
-	} else {
-		changed.fields = append(changed.fields, field{name: name, at: v.at, value: content})
+func (v value) has(name string) bool {
+	_, ok := v.fields[name]
+	return ok
+}
+
+// get returns a field, or a null if it is absent.
+func (v value) get(name string) value { return v.fields[name] }
+
+// set changes a field of a value that is a map.
+func (v value) set(name string, data any) {
+	v.data.(map[string]any)[name] = data
+	v.fields[name] = value{data: data, at: v.at}
+}
+
+// names returns the names of the fields in the order of their lines.
+func (v value) names() []string {
+	names := slices.Sorted(maps.Keys(v.fields))
+	slices.SortStableFunc(names, func(a, b string) int { return v.get(a).at.Line - v.get(b).at.Line })
+	return names
+}
+
+// text returns a string, number or boolean as text, and is empty for the rest.
+func (v value) text() string {
+	switch v.data.(type) {
+	case string, json.Number, bool:
+		return fmt.Sprint(v.data)
 	}
-	return &changed
+	return ""
 }
 
-// asString reads a null as the empty string.
-func (v *value) asString(name string) (string, error) {
-	switch v.kind {
+// asString returns a string, or a null as the empty string. An error calls the value by name.
+func (v value) asString(name string) (string, error) {
+	switch v.kind() {
 	case kindString, kindNull:
-		return v.text, nil
+		return v.text(), nil
 	case kindBool, kindNumber:
-		return "", v.at.errorf("%s must be a string, but reads as %s (%.40s): put it in quotes", name, v.kind, v.text)
-	default:
-		return "", v.at.errorf("%s must be a string, not %s", name, v.kind)
+		return "", v.at.errorf("%s must be a string, but reads as %s (%.40s): put it in quotes", name, v.kind(), v.text())
 	}
+	return "", v.at.errorf("%s must be a string, not %s", name, v.kind())
 }
 
-func (v *value) appendJSON(out []byte) []byte {
-	switch v.kind {
-	case kindNull:
-		return append(out, "null"...)
-	case kindString:
-		return appendString(out, v.text)
-	case kindList:
-		out = append(out, '[')
-		for i, item := range v.items {
-			out = item.appendJSON(appendComma(out, i))
-		}
-		return append(out, ']')
-	case kindMap:
-		out = append(out, '{')
-		for i, f := range v.fields {
-			out = f.value.appendJSON(append(appendString(appendComma(out, i), f.name), ':'))
-		}
-		return append(out, '}')
-	default:
-		return append(out, v.text...)
-	}
-}
-
-func appendComma(out []byte, index int) []byte {
-	if index == 0 {
-		return out
-	}
-	return append(out, ',')
-}
-
-func appendString(out []byte, text string) []byte {
-	buffer := bytes.NewBuffer(out)
-	encoder := json.NewEncoder(buffer)
+// encode returns compact JSON. It leaves <, > and & as they are, since their
+// escapes would count six times against the size of a request.
+func (v value) encode() json.RawMessage {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // a string always encodes
-	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
+	_ = encoder.Encode(v.data) // It was decoded from JSON.
+	return bytes.TrimSpace(out.Bytes())
 }
