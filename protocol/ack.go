@@ -5,10 +5,11 @@ import (
 	"net/url"
 )
 
-// AckStatus is the verdict on a command. Anything but Ok fails it.
+// AckStatus says how a command ended. Anything but Ok fails it.
 type AckStatus string
 
-// Each is final: the operator retries passing errors before it acks.
+// The statuses of an ack. Each is final: the operator retries transient errors
+// before it acks.
 const (
 	AckOk               AckStatus = "Ok"
 	AckInvalidArgument  AckStatus = "InvalidArgument"
@@ -35,7 +36,7 @@ type Response struct {
 	Status  AckStatus `json:"status"`
 	Message string    `json:"message,omitempty"`
 	// Payload depends on the command's type. It is left out if it was too
-	// large for the path.
+	// large for the platform, or for a proxy on the way.
 	Payload json.RawMessage `json:"payload,omitempty"`
 }
 
@@ -60,7 +61,7 @@ type BatchAckRequest struct {
 	Acks []Ack `json:"acks"`
 }
 
-// BatchAckResponse follows once every well-formed ack that it does not list is stored.
+// BatchAckResponse answers a [BatchAckRequest]. Every ack that it does not list is stored.
 type BatchAckResponse struct {
 	// Unknown lists ids that this cluster has no command for. Do not retry them.
 	Unknown []string `json:"unknown"`

@@ -1,6 +1,6 @@
 package protocol
 
-// The limits of a [Capabilities] event. A platform rejects one that passes them.
+// The limits of a [Capabilities] event. A platform rejects one that exceeds them.
 const (
 	// MaxKinds bounds the kinds of one report.
 	MaxKinds = 10_000
@@ -49,9 +49,9 @@ type Kind struct {
 	// Categories are names for several kinds at once, such as "all".
 	Categories []string `json:"categories,omitempty"`
 	Namespaced bool     `json:"namespaced,omitempty"`
-	// Mirrored holds for a kind that is allowed and watched, even while Error is set.
+	// Mirrored is true of a kind that is allowed and watched, even while Error is set.
 	Mirrored bool `json:"mirrored,omitempty"`
-	// ReportsConditions holds for a mirrored custom kind whose CRD declares a
+	// ReportsConditions is true of a mirrored custom kind whose CRD declares a
 	// top-level status.conditions.
 	ReportsConditions bool `json:"reportsConditions,omitempty"`
 	// Error says why an allowed kind cannot be listed or watched.

@@ -33,7 +33,7 @@ func (t CommandType) IsCustom() bool { return len(t) <= 253 && customType.MatchS
 
 // Command is the data of a command frame. It may arrive more than once.
 type Command struct {
-	// CorrelationID is what tells a repeat.
+	// CorrelationID identifies the command, and is the same in each redelivery.
 	CorrelationID string `json:"correlationId"`
 	// Sequence counts a cluster's commands in commit order. A restored
 	// database uses numbers again, so order by arrival.
@@ -59,7 +59,7 @@ type DeletePayload struct {
 // Outcome is what a command did to one object; in a diff, what it would do.
 type Outcome string
 
-// The first three come from an apply or a diff, the next two from a delete.
+// The outcomes. The first three come from an apply or a diff, the next two from a delete.
 const (
 	OutcomeCreated    Outcome = "created"
 	OutcomeConfigured Outcome = "configured"
@@ -93,8 +93,8 @@ type ObjectResult struct {
 	RefusedBy string `json:"refusedBy,omitempty"`
 	// Diff is a unified diff of YAML, from a dry run. A Secret's values are masked.
 	Diff string `json:"diff,omitempty"`
-	// DiffTruncated marks a Diff that was cut or left out, for the ack to fit
-	// through its path. A diff of fewer objects shows more of it.
+	// DiffTruncated marks a Diff that was cut or left out, to keep the ack
+	// within the body limits on its way. A diff of fewer objects shows more of it.
 	DiffTruncated bool `json:"diffTruncated,omitempty"`
 }
 

@@ -37,13 +37,13 @@ type EventsRequest struct {
 	Events []json.RawMessage `json:"events"`
 }
 
-// EventsResponse follows once the accepted events are stored.
+// EventsResponse answers an [EventsRequest], once the accepted events are stored.
 type EventsResponse struct {
 	AcceptedCount int         `json:"acceptedCount"`
 	Rejected      []Rejection `json:"rejected,omitempty"`
 }
 
-// MaxRejections is how many a reply lists, so that it stays small whatever was sent.
+// MaxRejections is the most rejections that a reply lists, so that it stays small whatever was sent.
 const MaxRejections = 1000
 
 // Rejection names an entry of a request that failed alone. Do not retry it.
@@ -87,10 +87,10 @@ type FullSyncChunk struct {
 	CompleteExcept []GroupKind `json:"completeExcept,omitempty"`
 }
 
-// Severity follows the types of Kubernetes events.
+// Severity says how serious a [StatusEvent] is, as the type of a Kubernetes event does.
 type Severity string
 
-// A platform stores other values as they come.
+// The severities that an operator sends. A platform stores other values as they come.
 const (
 	SeverityNormal  Severity = "Normal"
 	SeverityWarning Severity = "Warning"
@@ -139,3 +139,13 @@ type CustomEvent struct {
 	Type    EventType       `json:"type"`
 	Payload json.RawMessage `json:"payload"`
 }
+
+// The reasons of the [StatusEvent] that tells how a managed Job ended. It names
+// the Job by UID, and outlives a Job that deletes itself.
+const (
+	// ReasonJobCompleted has [SeverityNormal], and the others [SeverityWarning].
+	ReasonJobCompleted = "JobCompleted"
+	ReasonJobFailed    = "JobFailed"
+	// ReasonJobDeleted is for a Job that was deleted before it had finished.
+	ReasonJobDeleted = "JobDeleted"
+)

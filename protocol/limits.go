@@ -5,7 +5,8 @@ import "time"
 // Defaults of the limits that both ends must know. Each is a setting at the
 // end that enforces it.
 const (
-	// DefaultKeepalive is K, the unit of every liveness rule.
+	// DefaultKeepalive is the keepalive interval: how long a stream may be silent before
+	// the platform sends a keepalive frame. Every liveness timeout is a multiple of it.
 	DefaultKeepalive = 15 * time.Second
 	// DefaultMaxRegisterBytes bounds the only body that needs no token.
 	DefaultMaxRegisterBytes = 16 << 10

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +15,7 @@ type ObjectRef struct {
 	Kind       string `json:"kind"`
 	Namespace  string `json:"namespace,omitempty"`
 	Name       string `json:"name"`
-	// UID, when present, means this incarnation of the name and no later one.
+	// UID, when present, means this object and not a later one of the same name.
 	UID string `json:"uid,omitempty"`
 }
 
@@ -41,6 +42,7 @@ func RefOf(manifest json.RawMessage) (ObjectRef, error) {
 	return ref, ref.Validate()
 }
 
+// decodeField decodes a field if it is present. An error says that it must be want.
 func decodeField[T any](fields map[string]json.RawMessage, name, want string, into *T) error {
 	if raw, ok := fields[name]; ok && json.Unmarshal(raw, into) != nil {
 		return fmt.Errorf("%s must be %s", name, want)
@@ -85,7 +87,7 @@ func (r ObjectRef) IsSecret() bool { return r.Group() == "" && strings.EqualFold
 // Phase is a kind's place in the order of a command's objects: see [CommandType.Phases].
 type Phase int
 
-// Within a phase, objects keep the order in which they were given.
+// The phases, in order. Within a phase, objects keep the order in which they were given.
 const (
 	// PhaseDefine has Namespaces and CRDs, without which others cannot exist.
 	PhaseDefine Phase = iota
@@ -123,4 +125,41 @@ func (r ObjectRef) String() string {
 		return r.Kind + " " + r.Name
 	}
 	return r.Kind + " " + r.Namespace + "/" + r.Name
+}
+
+// IncompleteAnnotation marks a copy of an object that lacks some of its
+// content, as the mirror's copy of a Secret does.
+const IncompleteAnnotation = "tunnel.appbahn.eu/incomplete-copy"
+
+// MarkIncomplete returns a manifest with [IncompleteAnnotation] in place of its annotations.
+func MarkIncomplete(manifest json.RawMessage) json.RawMessage {
+	object := fieldsOf(manifest)
+	metadata := fieldsOf(object["metadata"])
+	// Strings and decoded JSON always encode.
+	metadata["annotations"], _ = json.Marshal(map[string]string{IncompleteAnnotation: "true"})
+	object["metadata"], _ = json.Marshal(metadata)
+	marked, _ := json.Marshal(object)
+	return marked
+}
+
+// CheckComplete refuses a marked copy, since applying it would erase what it lacks.
+func CheckComplete(manifest json.RawMessage) error {
+	if !bytes.Contains(manifest, []byte("incomplete-copy")) { // Spares nearly every manifest a decoding.
+		return nil
+	}
+	metadata := fieldsOf(fieldsOf(manifest)["metadata"])
+	if _, marked := fieldsOf(metadata["annotations"])[IncompleteAnnotation]; !marked {
+		return nil
+	}
+	return errors.New("this is the platform's copy, which lacks some of the object's content (" + IncompleteAnnotation +
+		"), and applying it would erase that: apply the original manifest")
+}
+
+// fieldsOf decodes a JSON object. It returns an empty map for anything else.
+func fieldsOf(object json.RawMessage) map[string]json.RawMessage {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(object, &fields) != nil || fields == nil {
+		return map[string]json.RawMessage{}
+	}
+	return fields
 }

@@ -68,7 +68,7 @@ func Invalid(format string, args ...any) *Problem {
 	return NewProblem(http.StatusBadRequest, CodeInvalid, format, args...)
 }
 
-// Error gives the detail first, since that names the cause.
+// Error returns the detail, which names the cause, and then the status and the code.
 func (p *Problem) Error() string {
 	if p.Code == "" {
 		return fmt.Sprintf("HTTP %d, not from the platform: %s", p.Status, p.Detail)

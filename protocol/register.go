@@ -9,7 +9,7 @@ import (
 // ClusterStatus says whether a cluster, or one of its keys, may use the tunnel.
 type ClusterStatus string
 
-// Only an approved key gets past the token check.
+// The statuses of a key. Only an approved key gets past the token check.
 const (
 	StatusPending  ClusterStatus = "PENDING"
 	StatusApproved ClusterStatus = "APPROVED"

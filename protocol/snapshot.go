@@ -14,7 +14,7 @@ type Snapshot[T AdminConfig | QuotaRBAC] struct {
 	Snapshot T     `json:"snapshot"`
 }
 
-// AdminConfig drives the App reconciler.
+// AdminConfig holds a cluster's settings for the App reconciler.
 type AdminConfig struct {
 	// BaseDomain is what exposed Apps get their hosts under. With none they
 	// get no Ingress.
@@ -70,7 +70,7 @@ type Limits struct {
 	MemoryMB *int64 `json:"memoryMb,omitempty"`
 }
 
-// Validate names the first environment that is malformed or stands twice.
+// Validate names the first environment that is malformed or is listed twice.
 func (q QuotaRBAC) Validate() error {
 	seen := map[string]bool{}
 	for i, environment := range q.Environments {

@@ -5,8 +5,7 @@ info:
   x-protocol-version: 1
   description: |
     What people and their programs call on a platform. A viewer's token may make GET calls only.
-    K is the platform's keepalive interval, 15 s by default. Schemas that the tunnel also carries
-    are in tunnel.yaml.
+    Schemas that the tunnel also carries are in tunnel.yaml.
 servers:
   - url: /api/admin/v1
 security:
@@ -828,7 +827,7 @@ components:
       properties:
         version: {type: string, description: The platform's release.}
         protocolVersions: {$ref: "#/components/schemas/VersionRange"}
-        keepaliveSeconds: {type: integer, description: "K, rounded up."}
+        keepaliveSeconds: {type: integer, description: "The keepalive interval, rounded up."}
         maxBodyBytes: {type: integer, format: int64, description: The limit on a request's body.}
         maxCommandObjects: {type: integer, description: The limit on the objects of one command.}
         principal: {$ref: "#/components/schemas/Principal"}
@@ -901,10 +900,10 @@ components:
       properties:
         name: {type: string, description: A DNS label.}
         status: {$ref: "tunnel.yaml#/components/schemas/ClusterStatus"}
-        online: {type: boolean, description: There is a session whose heartbeat is under 3K old.}
+        online: {type: boolean, description: There is a session whose last heartbeat is under three keepalive intervals old (45 s by default).}
         connection: {$ref: "#/components/schemas/Connection"}
         pollCause: {type: string, description: Why the operator does not stream.}
-        lastHeartbeatAt: {type: string, format: date-time, description: Refreshed at least every K while there is a session.}
+        lastHeartbeatAt: {type: string, format: date-time, description: Refreshed at least once a keepalive interval (15 s by default) while there is a session.}
         connectedAt: {type: string, format: date-time, description: When the last session began.}
         disconnectReason: {type: string, description: "Why the last session ended, if on purpose."}
         publicKeyFingerprint: {type: string, description: That of the approved or revoked key.}

@@ -7,7 +7,6 @@ info:
   description: |
     What an operator calls on its platform: JSON POSTs and one stream of Server-Sent Events, over
     HTTP/1.1. Either end ignores fields, frames and features that it does not know.
-    K is the platform's keepalive interval, 15 s by default.
 servers:
   - url: /api/tunnel/v1
 security:
@@ -52,9 +51,9 @@ paths:
         - {name: operatorVersion, in: query, schema: {type: string}, description: Shown to admins.}
         - {name: protocolVersion, in: query, schema: {type: integer, default: 1}, description: The newest that the operator speaks.}
         - {name: minProtocolVersion, in: query, schema: {type: integer, default: 1}, description: The oldest that the operator speaks.}
-        - {name: clusterUid, in: query, schema: {type: string}, description: "Pinned at first sight, to tell a copied key."}
+        - {name: clusterUid, in: query, schema: {type: string}, description: "Pinned when first seen, to detect a key that was copied to another cluster."}
         - {name: commandTypes, in: query, schema: {type: string}, description: "What the operator can run, comma-separated."}
-        - {name: features, in: query, schema: {type: string}, description: "Comma-separated. uplink promises a POST to /events every 2K."}
+        - {name: features, in: query, schema: {type: string}, description: "Comma-separated. uplink promises a POST to /events every two keepalive intervals (30 s by default)."}
         - {name: lastAdminConfigRevision, in: query, schema: {type: integer, format: int64}, description: The revision in force; 0 for none.}
         - {name: lastQuotaRbacRevision, in: query, schema: {type: integer, format: int64}, description: The revision in force; 0 for none.}
         - {name: clockSkewMs, in: query, schema: {type: integer, format: int64}, description: How far the operator's clock is ahead.}
@@ -333,7 +332,7 @@ components:
       type: object
       properties:
         hello-ack: {$ref: "#/components/schemas/HelloAck"}
-        keepalive: {type: object, description: "Empty, after K of silence."}
+        keepalive: {type: object, description: "Empty, after one keepalive interval of silence (15 s by default)."}
         admin-config-push: {$ref: "#/components/schemas/AdminConfigSnapshot"}
         quota-rbac-cache-push: {$ref: "#/components/schemas/QuotaRBACSnapshot"}
         disconnect: {$ref: "#/components/schemas/Disconnect"}
@@ -346,7 +345,7 @@ components:
       properties:
         sessionId: {type: string, description: Equals the one that a poll sent only if that session goes on.}
         protocolVersion: {type: integer, description: The one that both ends use.}
-        keepaliveSeconds: {type: integer, description: "K, rounded up."}
+        keepaliveSeconds: {type: integer, description: "The keepalive interval, rounded up."}
         features: {type: array, items: {type: string}, description: "What the platform offers: uplink, batch-ack, poll, gzip, capabilities."}
         serverTime: {type: string, format: date-time, description: The platform's clock.}
         eventSequence:

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // otherFields stands for the fields whose names are not safe to show either.
@@ -42,6 +44,8 @@ func Compare(before, after json.RawMessage) (shownBefore, shownAfter json.RawMes
 	return old.encode(), updated.encode()
 }
 
+// compare masks two states of one object, and of the objects within it. It removes
+// fields from both arguments.
 func (o outline) compare(before, after fields) (shownBefore, shownAfter fields) {
 	shownBefore, shownAfter = o.safe.take(before), o.safe.take(after)
 	for name, child := range o.children {
@@ -85,8 +89,9 @@ func (f fields) withSafeNames() fields {
 	return named
 }
 
-// isSafeName refuses a name with no value, which is what a slip in YAML makes
-// of a value, as in {password:hunter2} or {password: hun,ter2}.
+// isSafeName reports whether a field's name may be shown. A name with no value may
+// not, since that is what a typo in YAML makes of a value, as in {password:hunter2} or
+// {password: hun,ter2}.
 func isSafeName(name string, value json.RawMessage) bool {
 	return wellFormedName.MatchString(name) && string(value) != "null" && string(value) != `""`
 }
@@ -109,3 +114,56 @@ func (o outline) paths(prefix string, object fields) (paths []string) {
 
 // IsKey reports whether an error may name a key of a Secret's data.
 func IsKey(name string) bool { return wellFormedName.MatchString(name) }
+
+var (
+	hunkHeader = regexp.MustCompile(`^@@ [-+, \d]+ @@$`)
+	yamlField  = regexp.MustCompile(`^[-+ ]( *)"?(\(other fields\)|[\w./-]+)"?:(?: (.*))?$`)
+)
+
+// RedactDiff masks each line of a Secret's unified diff that is not known to be
+// safe. It leaves a diff of the results of [Compare] as it is, and is for those
+// of operators from before this rule.
+func RedactDiff(diff string) string {
+	var shown strings.Builder
+	var section string
+	for i, line := range strings.Split(strings.TrimSuffix(diff, "\n"), "\n") {
+		if line == "" {
+			continue
+		}
+		field := yamlField.FindStringSubmatch(line)
+		if hunkHeader.MatchString(line) {
+			section = "metadata" // A hunk may start within it, and a Secret's data is masked.
+		} else if len(line) > 1 && line[1] != ' ' && line[1] != '-' {
+			section, _, _ = strings.Cut(line[1:], ":")
+		}
+		isLabel := i < 2 && (strings.HasPrefix(line, "--- live ") || strings.HasPrefix(line, "+++ applied "))
+		if !isLabel && !hunkHeader.MatchString(line) && (field == nil || !isSafeLine(section, len(field[1]), field[2], field[3])) {
+			line = line[:1] + "***"
+		}
+		shown.WriteString(line + "\n")
+	}
+	return shown.String()
+}
+
+// isSafeLine reports whether a line of a diff may be shown as it is. section is the
+// top-level field that the line is in.
+func isSafeLine(section string, indent int, name, value string) bool {
+	if value == "'***'" || value == "'*** (changed)'" {
+		return true
+	}
+	level := secretOutline
+	switch {
+	case indent == 0:
+	case indent == 2 && section == "metadata":
+		level = secretOutline.children["metadata"]
+	case indent == 4 && section == "metadata":
+		level = outline{safe: safeLabels}
+	default:
+		return false
+	}
+	if _, isParent := level.children[name]; isParent {
+		return value == ""
+	}
+	shape := level.safe[name]
+	return shape != nil && (shape.MatchString(value) || shape.MatchString(strconv.Quote(value)))
+}

@@ -68,8 +68,8 @@ func Covers(ref protocol.ObjectRef, manifest json.RawMessage) bool {
 	return false
 }
 
-// Redact returns any other manifest as it is. Of one that the rule [Covers] it
-// returns the safe fields, marked as an incomplete copy so that no one applies it.
+// Redact returns the safe fields of a manifest that the rule [Covers], marked as an
+// incomplete copy so that no one applies it. Any other manifest is returned as it is.
 func Redact(ref protocol.ObjectRef, manifest json.RawMessage) json.RawMessage {
 	if !Covers(ref, manifest) {
 		return manifest
@@ -94,7 +94,8 @@ func (s shapes) take(from fields) fields {
 	return taken
 }
 
-// decode gives no fields for anything but an object, so that nothing slips through.
+// decode returns the fields of a JSON object. Anything else has none, and so is never
+// shown.
 func decode(object json.RawMessage) fields {
 	var decoded fields
 	_ = json.Unmarshal(object, &decoded)
@@ -106,7 +107,7 @@ func (f fields) encode() json.RawMessage {
 	return encoded
 }
 
-// setObject leaves out an object that is empty.
+// setObject sets a field to an object, unless that is empty.
 func (f fields) setObject(name string, object fields) {
 	if len(object) > 0 {
 		f[name] = object.encode()

@@ -36,7 +36,8 @@ func inPieces(stream string, sizes ...int) io.Reader {
 	var pieces []io.Reader
 	for i := 0; stream != ""; i++ {
 		size := min(sizes[i%len(sizes)], len(stream))
-		pieces, stream = append(pieces, strings.NewReader(stream[:size])), stream[size:]
+		pieces = append(pieces, strings.NewReader(stream[:size]))
+		stream = stream[size:]
 	}
 	return io.MultiReader(pieces...)
 }

@@ -32,10 +32,12 @@ func (e *FrameTooLargeError) Error() string {
 // Reader decodes a stream in bounded memory. The id and retry fields are
 // ignored, as the tunnel resumes and backs off by its own rules.
 type Reader struct {
-	source  *bufio.Reader
-	limit   int
-	line    []byte
+	source *bufio.Reader
+	limit  int
+	line   []byte
+	// started is set after the first line, which alone may have a byte order mark.
 	started bool
+	// afterCR is set when a line ended in CR, so that an LF next is no new line.
 	afterCR bool
 }
 
@@ -64,7 +66,8 @@ func (r *Reader) Next() (Frame, error) {
 	}
 }
 
-// readLine keeps only as much of a line as proves it to be over the limit.
+// readLine returns the next line without its end, valid until the next call. Of a line
+// over the limit it keeps only enough to show that it is.
 func (r *Reader) readLine() ([]byte, error) {
 	if cap(r.line) > 64<<10 {
 		r.line = nil
@@ -99,6 +102,7 @@ func (r *Reader) readLine() ([]byte, error) {
 	}
 }
 
+// keep appends to the current line, up to one byte beyond the limit.
 func (r *Reader) keep(part []byte) {
 	if over := len(r.line) + len(part) - fieldNameBytes - 1; over > r.limit {
 		part = part[:len(part)-(over-r.limit)]
@@ -106,6 +110,7 @@ func (r *Reader) keep(part []byte) {
 	r.line = append(r.line, part...)
 }
 
+// pendingFrame collects the fields of a frame until the blank line that ends it.
 type pendingFrame struct {
 	Frame
 	hasData  bool
@@ -126,7 +131,8 @@ func (f *pendingFrame) addField(line []byte, limit int) {
 		if f.hasData {
 			f.Data = append(f.Data, '\n')
 		}
-		f.Data, f.hasData = append(f.Data, value...), true
+		f.Data = append(f.Data, value...)
+		f.hasData = true
 		f.oversize = f.oversize || len(f.Data) > limit
 	}
 }

@@ -92,6 +92,7 @@ func Parse(compact string, now time.Time) (*Unverified, error) {
 	return &Unverified{Claims: claims, compact: []byte(compact)}, nil
 }
 
+// checkClaims checks what must hold of any token, whoever signed it.
 func checkClaims(parsed jwt.Token, now time.Time) error {
 	switch audience := parsed.Audience(); {
 	case parsed.Issuer() == "" || parsed.Subject() == "" || parsed.JwtID() == "",

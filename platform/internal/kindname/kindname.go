@@ -19,12 +19,14 @@ type Name struct {
 	qualified bool
 }
 
-// Parse never fails: whether a name means anything is for a cluster to say.
+// Parse splits a name at its first dot. It never fails: whether the name means
+// anything depends on a cluster's kinds.
 func Parse(text string) (name Name) {
 	name.Word, name.qualifier, name.qualified = strings.Cut(strings.ToLower(text), ".")
 	return name
 }
 
+// String returns the name as it was typed, in lower case.
 func (n Name) String() string {
 	if n.qualified {
 		return n.Word + "." + n.qualifier
@@ -77,7 +79,8 @@ func preferMirrored(kinds []protocol.Kind) []protocol.Kind {
 	return kinds[:min(len(kinds), 1)]
 }
 
-// filter leaves out the entries that stand for a whole group.
+// filter returns the kinds that keep accepts, and never an entry that stands for a
+// whole group.
 func filter(kinds []protocol.Kind, keep func(protocol.Kind) bool) []protocol.Kind {
 	var kept []protocol.Kind
 	for _, kind := range kinds {
@@ -91,7 +94,7 @@ func filter(kinds []protocol.Kind, keep func(protocol.Kind) bool) []protocol.Kin
 // Suggest returns a spelling of a served kind that is close to the name, or
 // nothing. A kind that is only in the wrong group is given with its own.
 func (n Name) Suggest(served []protocol.Kind) (suggestion string) {
-	// One slip in a short word, and two in a longer one.
+	// Allow one typo in a short word, and two in a longer one.
 	least := 3
 	if len(n.Word) <= 4 {
 		least = 2
@@ -101,8 +104,8 @@ func (n Name) Suggest(served []protocol.Kind) (suggestion string) {
 			if abs(len(word)-len(n.Word)) >= least || word == "" {
 				continue
 			}
-			if slips := distance(n.Word, word); slips < least {
-				least, suggestion = slips, word
+			if edits := editDistance(n.Word, word); edits < least {
+				least, suggestion = edits, word
 				if n.qualified && kind.Group != "" {
 					suggestion += "." + kind.Group
 				}
@@ -114,8 +117,8 @@ func (n Name) Suggest(served []protocol.Kind) (suggestion string) {
 
 func abs(n int) int { return max(n, -n) }
 
-// distance counts the letters to add, drop, change or swap to make one word of the other.
-func distance(a, b string) int {
+// editDistance counts the letters to add, drop, change or swap to make one word of the other.
+func editDistance(a, b string) int {
 	cost := make([][]int, len(a)+1)
 	for i := range cost {
 		cost[i] = make([]int, len(b)+1)
@@ -136,6 +139,7 @@ func distance(a, b string) int {
 	return cost[len(a)][len(b)]
 }
 
+// usualShortNames are kubectl's short names of the built-in kinds.
 var usualShortNames = map[string]string{
 	"cm": "configmap", "crd": "customresourcedefinition", "crds": "customresourcedefinition",
 	"cj": "cronjob", "deploy": "deployment", "ds": "daemonset", "ep": "endpoints", "hpa": "horizontalpodautoscaler",

@@ -76,7 +76,8 @@ func (s *Secrets) Value(ctx context.Context, name, key string) ([]byte, error) {
 	return found.Data[key], nil
 }
 
-// Create reports false, and changes nothing, if the Secret exists.
+// Create makes a Secret and reports true. If the Secret exists, it changes nothing and
+// reports false.
 func (s *Secrets) Create(ctx context.Context, name string, data map[string][]byte) (bool, error) {
 	wanted := secret{Data: data}
 	wanted.Metadata.Name, wanted.Metadata.Labels = name, map[string]string{"app.kubernetes.io/part-of": "appbahn"}
@@ -88,7 +89,8 @@ func (s *Secrets) Create(ctx context.Context, name string, data map[string][]byt
 	return body != nil, err
 }
 
-// call returns no body and no error for the tolerated status.
+// call makes one request and returns the reply's body. For the tolerated status it
+// returns no body and no error.
 func (s *Secrets) call(ctx context.Context, method, path string, body []byte, tolerated int) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, s.url+path, bytes.NewReader(body))
 	if err != nil {

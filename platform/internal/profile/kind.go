@@ -59,9 +59,12 @@ func errNoGroup(kind Kind) error {
 
 func isPlural(text string) bool { return len(validation.IsDNS1035Label(text)) == 0 }
 
-// The operator's own syntax, with the lengths that Kubernetes allows.
+// kindEntry matches an entry of OPERATOR_ALLOWED_KINDS, with the lengths that
+// Kubernetes allows.
 var kindEntry = regexp.MustCompile(`^(\*|[A-Za-z][A-Za-z0-9-]{0,62})(?:\.([a-z0-9][a-z0-9.-]{0,252}))?$`)
 
+// parseEntry reads an entry of OPERATOR_ALLOWED_KINDS. A built-in kind comes back with
+// its group, its plural and its usual spelling.
 func parseEntry(entry string) (Kind, error) {
 	parts := kindEntry.FindStringSubmatch(entry)
 	if parts == nil {
@@ -77,7 +80,8 @@ func parseEntry(entry string) (Kind, error) {
 	return kind, nil
 }
 
-// regularPlural is what a CRD's author most likely chose.
+// regularPlural returns a kind's plural by the rules of English, which is what a CRD's
+// author most likely chose.
 func regularPlural(name string) string {
 	name = strings.ToLower(name)
 	endsIn := func(suffixes ...string) bool {
@@ -129,6 +133,7 @@ var builtInKinds = map[string][]string{
 	},
 }
 
+// findBuiltIn looks a kind up in any letter case, and in any group if it has none.
 func findBuiltIn(kind Kind) (Kind, bool) {
 	for group, names := range builtInKinds {
 		if kind.Group != "" && kind.Group != group {
@@ -143,6 +148,7 @@ func findBuiltIn(kind Kind) (Kind, bool) {
 	return Kind{}, false
 }
 
+// builtIns returns the built-in kinds of those names, and panics on any other.
 func builtIns(names ...string) []Kind {
 	kinds := make([]Kind, len(names))
 	for i, name := range names {

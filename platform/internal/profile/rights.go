@@ -75,8 +75,10 @@ func (r *Rights) Profile() (Name, []Kind) {
 // namespace rules. kube-system comes and goes with [Admin].
 func (r *Rights) SetProfile(name Name) {
 	before, extra := r.Profile()
-	// With a few kinds taken away, the rest of workloads are still no extras.
-	if others := slices.DeleteFunc(slices.Clone(extra), Workloads.allows); len(extra)-len(others) > len(workloadKinds)/2 {
+	// A cluster with most kinds of workloads had that profile, less a few kinds.
+	// Those kinds go with the profile, and are not kept as extras.
+	others := slices.DeleteFunc(slices.Clone(extra), Workloads.allows)
+	if len(extra)-len(others) > len(workloadKinds)/2 {
 		extra = others
 	}
 	r.Kinds = name.Kinds()
@@ -95,7 +97,7 @@ func (r *Rights) SetProfile(name Name) {
 	}
 }
 
-// add puts in each kind, or corrects its plural.
+// add allows each kind, or corrects its plural.
 func (r *Rights) add(kinds ...Kind) {
 	for _, kind := range kinds {
 		at := slices.IndexFunc(r.Kinds, kind.Is)
@@ -199,6 +201,8 @@ func (r *Rights) ChangeDeniedNamespaces(changes []string) (err error) {
 	return err
 }
 
+// changeList adds each pattern of changes, or removes one that is followed by a
+// hyphen.
 func changeList(patterns, changes []string) ([]string, error) {
 	for _, change := range changes {
 		pattern, remove := strings.CutSuffix(change, "-")

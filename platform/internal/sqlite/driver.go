@@ -48,6 +48,7 @@ func (source) Open(name string) (driver.Conn, error) {
 	return source(name).Connect(context.Background())
 }
 
+// Connect opens a new connection with the options in the name.
 func (s source) Connect(ctx context.Context) (driver.Conn, error) {
 	name, query, _ := strings.Cut(string(s), "?")
 	options, err := url.ParseQuery(query)
@@ -88,6 +89,7 @@ type conn struct {
 	inTx bool
 }
 
+// open opens the database file and runs the pragmas.
 func (c *conn) open(ctx context.Context, name string, pragmas []string) error {
 	if !slices.Contains([]string{"", "deferred", "immediate", "exclusive"}, c.lock) {
 		return fmt.Errorf("_txlock must be deferred, immediate or exclusive, not %q", c.lock)
@@ -154,7 +156,8 @@ func (c *conn) interruptOn(ctx context.Context) (stop func()) {
 
 func (c *conn) Begin() (driver.Tx, error) { return c.BeginTx(context.Background(), driver.TxOptions{}) }
 
-// BeginTx accepts any isolation level, since SQLite's is serializable.
+// BeginTx starts a transaction with the connection's _txlock, unless it is read-only.
+// It accepts any isolation level, since SQLite's is serializable.
 func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
 	begin := "BEGIN " + c.lock
 	if options.ReadOnly {
@@ -168,7 +171,8 @@ func (c *conn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx
 	return c, nil
 }
 
-// Commit never leaves the transaction open, since the connection returns to its pool.
+// Commit ends the transaction. It rolls back if the commit fails, since the connection
+// returns to its pool.
 func (c *conn) Commit() error {
 	_, err := c.ExecContext(context.Background(), "COMMIT", nil)
 	_ = c.Rollback()
@@ -184,6 +188,6 @@ func (c *conn) Rollback() error {
 	return err
 }
 
-// autocommits holds outside a transaction, and after SQLite has rolled one back
-// by itself, as it does for an interrupt or a full disk.
+// autocommits reports whether SQLite has no transaction open. That is also so after it
+// has rolled one back by itself, as it does for an interrupt or a full disk.
 func (c *conn) autocommits() bool { return lib.Xsqlite3_get_autocommit(c.tls, c.db) != 0 }

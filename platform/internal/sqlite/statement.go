@@ -24,11 +24,12 @@ var timeLayouts = []string{
 	time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", "2006-01-02T15:04", time.DateOnly,
 }
 
-// storedTimeLayout is that of every SQLite file so far. Times are compared as
+// storedTimeLayout is how times are written to the database. They are compared as
 // text, so it must never change.
 const storedTimeLayout = "2006-01-02 15:04:05.999999999-07:00"
 
-// statement is compiled anew for each use.
+// statement is a prepared statement. It holds only the text, which is compiled for
+// each use.
 type statement struct {
 	conn *conn
 	text string
@@ -39,7 +40,7 @@ func (c *conn) Prepare(text string) (driver.Stmt, error) { return statement{c, t
 func (statement) Close() error  { return nil }
 func (statement) NumInput() int { return -1 }
 
-// Exec and Query are required, but database/sql calls only their successors.
+// Exec and Query are required, but database/sql calls only their Context forms.
 func (statement) Exec([]driver.Value) (driver.Result, error) { return nil, errors.ErrUnsupported }
 func (statement) Query([]driver.Value) (driver.Rows, error)  { return nil, errors.ErrUnsupported }
 
@@ -101,11 +102,12 @@ type rows struct {
 	ctx          context.Context
 	stopWatching func()
 	stmt         uintptr
-	// onRow holds while the statement is on a row, and taken once Next has returned that row.
+	// onRow is true while the statement is on a row, and taken once Next has returned that row.
 	onRow, taken bool
 }
 
-// start goes on to the first statement of the text, and returns the text after it.
+// start finishes the current statement, runs the first one of the text up to its first
+// row, and returns the text after it.
 func (r *rows) start(text uintptr, args []driver.NamedValue) (rest uintptr, err error) {
 	c := r.conn
 	out := c.tls.Alloc(2 * pointerBytes)
@@ -130,6 +132,7 @@ func (r *rows) start(text uintptr, args []driver.NamedValue) (rest uintptr, err 
 	return rest, r.step()
 }
 
+// step moves the statement to its next row, or to its end.
 func (r *rows) step() error {
 	r.onRow = false
 	if err := r.ctx.Err(); err != nil {
@@ -143,6 +146,7 @@ func (r *rows) step() error {
 	return cmp.Or(r.ctx.Err(), r.conn.check(code))
 }
 
+// drain runs the statement to its end, discarding its rows.
 func (r *rows) drain() (err error) {
 	for r.onRow {
 		err = r.step()
@@ -203,6 +207,7 @@ func (r *rows) bind(index int32, args []driver.NamedValue) error {
 	return fmt.Errorf("parameter %d is a %T, which SQLite cannot store", index, value)
 }
 
+// bindBytes binds text or a blob, by way of a copy in SQLite's memory.
 func bindBytes[T string | []byte](r *rows, index int32, value T, bind func(*libc.TLS, uintptr, int32, uintptr, int32, uintptr) int32) error {
 	c := r.conn
 	if len(value) >= math.MaxInt32 {
@@ -246,6 +251,8 @@ func (r *rows) Next(values []driver.Value) error {
 	return nil
 }
 
+// value returns a column of the current row. Text in a column that is declared as a
+// date or a time comes back as a [time.Time].
 func (r *rows) value(column int32) driver.Value {
 	tls := r.conn.tls
 	kind := lib.Xsqlite3_column_type(tls, r.stmt, column)

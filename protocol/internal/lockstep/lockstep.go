@@ -92,6 +92,8 @@ func Move(repository fs.FS, want Versions) (map[string][]byte, error) {
 	return changed, nil
 }
 
+// scan returns the files with the versions that each states. It fails if a file that
+// must state one does not.
 func scan(repository fs.FS) ([]file, error) {
 	files, err := readFiles(repository)
 	if err != nil {
@@ -127,6 +129,7 @@ func (p place) find(files []file) (names []string) {
 	return names
 }
 
+// readFiles returns the text files in the scanned paths.
 func readFiles(repository fs.FS) (files []file, err error) {
 	visit := func(name string, entry fs.DirEntry, err error) error {
 		if errors.Is(err, fs.ErrNotExist) {
