@@ -67,7 +67,7 @@ operator:
   image:
     repository: appbahn/operator
     tag: ""
-  # One leads. Another takes over the stream and the webhook if it is lost.
+  # One pod is the leader. Another takes over the stream and the webhook if it is lost.
   replicas: 2
   # The in-cluster Service when empty: http://appbahn-platform.<namespace>.svc:8080
   platformURL: ""

@@ -53,7 +53,8 @@ func (l *lab) fleet(ctx context.Context, undo *cleanup, clusters int, env []stri
 	return append(figures, figure{"s to ack a command to each", fanOut.Seconds()}, figure{"s until all are back", back.Seconds()}), err
 }
 
-// measureIdle watches for longer than 2K, so that every cluster's keepalive, heartbeat and uplink fall in it.
+// measureIdle measures the load of an idle fleet. It watches for more than two
+// keepalive intervals, to include every cluster's keepalive, heartbeat and uplink.
 func (p *program) measureIdle(ctx context.Context) ([]figure, error) {
 	l := p.lab
 	if _, err := l.server.ExecContext(ctx, "SELECT pg_stat_statements_reset()"); err != nil {
@@ -87,7 +88,8 @@ func (p *program) pingAll(ctx context.Context, clusters int) (time.Duration, err
 	return time.Since(began), err
 }
 
-// restart counts from SIGTERM until every cluster has opened a new session.
+// restart restarts the platform, and times it from SIGTERM until every cluster has
+// opened a new session.
 func (p *program) restart(ctx context.Context, undo *cleanup, clusters int) (time.Duration, error) {
 	began := time.Now()
 	if err := p.Stop(syscall.SIGTERM, time.Minute); err != nil {

@@ -47,7 +47,8 @@ func (l *lab) idleTunnel(ctx context.Context, undo *cleanup) ([]figure, error) {
 	return figures, err
 }
 
-// memoryAtRest waits past the first keepalive, and forces no garbage collection.
+// memoryAtRest returns the memory of a process once it is idle. It waits past the
+// first keepalive, and forces no garbage collection.
 func (l *lab) memoryAtRest(ctx context.Context, p *process.Process) ([]figure, error) {
 	if err := rest(ctx, l.settle/2); err != nil {
 		return nil, err

@@ -11,7 +11,7 @@ func (l *lab) neighboursSection() section {
 	return section{name: "neighbours", about: "one cluster's delivery beside another that behaves badly", trials: []trial{
 		l.delivery("alone", l.tunnel(site{clusters: 1})),
 		l.delivery("floods-events", l.tunnel(site{clusters: 1, neighbour: l.floodingNeighbour})),
-		l.delivery("does-not-read", l.tunnel(site{clusters: 1, neighbour: l.deafNeighbour})),
+		l.delivery("does-not-read", l.tunnel(site{clusters: 1, neighbour: l.stalledNeighbour})),
 	}}
 }
 
@@ -22,7 +22,7 @@ func (l *lab) floodingNeighbour(ctx context.Context, undo *cleanup, r *replica) 
 	return awaitFullSync(ctx, r.admin, clusterName(1), func() error { return nil })
 }
 
-// awaitFullSync calls meanwhile at each look.
+// awaitFullSync waits for a cluster's full sync, and calls meanwhile each time it checks.
 func awaitFullSync(ctx context.Context, client *admin.Client, name string, meanwhile func() error) error {
 	_, err := until(ctx, idleGap, func() (bool, error) {
 		cluster, err := client.GetCluster(ctx, name)
@@ -32,8 +32,9 @@ func awaitFullSync(ctx context.Context, client *admin.Client, name string, meanw
 	return err
 }
 
-// deafNeighbour has a stream open and far more commands than its socket holds.
-func (l *lab) deafNeighbour(ctx context.Context, undo *cleanup, r *replica) error {
+// stalledNeighbour adds a cluster that opens a stream and never reads it, with far
+// more commands than its socket holds.
+func (l *lab) stalledNeighbour(ctx context.Context, undo *cleanup, r *replica) error {
 	client, name := l.bareClient(undo, r.url), clusterName(1)
 	if err := client.register(ctx, name, ""); err != nil {
 		return err

@@ -14,8 +14,8 @@ import (
 // trialTimeout bounds every loop of a trial.
 const trialTimeout = 10 * time.Minute
 
-// A section's trials take turns within each round, so that a slow spell of the
-// machine falls on all of them.
+// section is a group of trials that are compared. They alternate within each round, so
+// that a slow period of the machine affects them all.
 type section struct {
 	name, about string
 	trials      []trial
@@ -25,11 +25,13 @@ type section struct {
 	onRequest bool
 }
 
+// trial is one system under one load, measured once in each round.
 type trial struct {
 	name string
 	run  func(context.Context, *cleanup) ([]figure, error)
 }
 
+// figure is one measured value, with its unit.
 type figure struct {
 	unit  string
 	value float64
@@ -47,6 +49,7 @@ func (c *cleanup) run() {
 	*c = nil
 }
 
+// series holds the samples of one figure, over all rounds.
 type series struct {
 	Trial   string    `json:"trial"`
 	Unit    string    `json:"unit"`

@@ -57,7 +57,7 @@ func (c *bareClient) register(ctx context.Context, name, joinToken string) error
 	return err
 }
 
-// open leaves the stream unread, and open until ctx ends.
+// open starts a stream, and leaves it unread until ctx ends.
 func (c *bareClient) open(ctx context.Context, name, bearer string) error {
 	query := protocol.StreamQuery{ClusterName: name, ProtocolVersion: protocol.Version}
 	stream, err := c.do(ctx, http.MethodGet, protocol.PathCommands+"?"+query.Values().Encode(), bearer, "")

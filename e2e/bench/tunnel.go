@@ -146,7 +146,7 @@ func (s site) queue(replicas []*replica) *queue {
 	}
 }
 
-// enqueue waits out a full queue, as a real producer would.
+// enqueue stores a command, and retries while the queue is full, as a real producer would.
 func (s site) enqueue(ctx context.Context, r *replica, cluster string, items []work) (err error) {
 	_, err = until(ctx, 100*time.Millisecond, func() (bool, error) {
 		switch {

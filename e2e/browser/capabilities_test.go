@@ -13,10 +13,10 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// remembering obeys snapshots from a platform's earlier life.
-type remembering struct{ obedient }
+// staleSnapshots reports revisions that the platform does not know, as after a lost database.
+type staleSnapshots struct{ acceptingSnapshots }
 
-func (remembering) Revisions(context.Context) (tunnel.Revisions, error) {
+func (staleSnapshots) Revisions(context.Context) (tunnel.Revisions, error) {
 	return tunnel.Revisions{AdminConfig: 4821730956214, QuotaRBAC: 77}, nil
 }
 
@@ -40,7 +40,7 @@ func TestAClustersPagesShowWhatItAllowsAndWhatIsAmiss(t *testing.T) {
 			{Group: "metrics.k8s.io", Error: markup},
 		},
 	})
-	join("forgotten", remembering{}, &protocol.Capabilities{Permissions: protocol.Permissions{AllowedKinds: []string{"*"}, Adopt: true}})
+	join("forgotten", staleSnapshots{}, &protocol.Capabilities{Permissions: protocol.Permissions{AllowedKinds: []string{"*"}, Adopt: true}})
 	join("silent", nil, nil)
 
 	p := signedIn(t, platform.URL)

@@ -38,7 +38,7 @@ func startCluster(t *testing.T, config tunnel.Config, refusal string, objects ..
 	}
 	config.Objects, config.Logger = held, slog.New(slog.DiscardHandler)
 	if config.Snapshots == nil {
-		config.Snapshots = obedient{}
+		config.Snapshots = acceptingSnapshots{}
 	}
 	client, err := tunnel.New(config)
 	require.NoError(t, err)
@@ -84,15 +84,17 @@ func (o fixedObjects) Get(_ context.Context, ref protocol.ObjectRef) (json.RawMe
 	return o[ref], nil
 }
 
-// obedient takes every snapshot, so that the platform shows it in force.
-type obedient struct{}
+// acceptingSnapshots takes every snapshot, so that the platform shows it in force.
+type acceptingSnapshots struct{}
 
-func (obedient) Revisions(context.Context) (tunnel.Revisions, error) { return tunnel.Revisions{}, nil }
+func (acceptingSnapshots) Revisions(context.Context) (tunnel.Revisions, error) {
+	return tunnel.Revisions{}, nil
+}
 
-func (obedient) ApplyAdminConfig(context.Context, protocol.Snapshot[protocol.AdminConfig]) error {
+func (acceptingSnapshots) ApplyAdminConfig(context.Context, protocol.Snapshot[protocol.AdminConfig]) error {
 	return nil
 }
 
-func (obedient) ApplyQuotaRBAC(context.Context, protocol.Snapshot[protocol.QuotaRBAC]) error {
+func (acceptingSnapshots) ApplyQuotaRBAC(context.Context, protocol.Snapshot[protocol.QuotaRBAC]) error {
 	return nil
 }

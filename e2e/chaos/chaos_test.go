@@ -58,7 +58,7 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-// judge gives the mirror and the watch time to catch up. What the commands did
+// judge checks the histories, and gives the mirror and the watch time to catch up. What the commands did
 // is in the past by now, so waiting cannot hide a violation.
 func judge(world *world, clients *clients) (histories []chaos.History, verdict chaos.Verdict) {
 	var err error

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -9,7 +10,7 @@ import (
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-// Check holds a history against the guarantees. It takes every accepted
+// Check checks a history against the guarantees. It takes every accepted
 // command to be valid, with no TTL and no cancel, so that each must succeed.
 func Check(history History) Verdict {
 	accepted := slices.DeleteFunc(slices.Clone(history.Commands), func(c Command) bool { return !c.accepted() })
@@ -44,7 +45,7 @@ func checkQueue(verdict *Verdict, accepted []Command, stored map[string]Stored) 
 	}
 }
 
-// checkNumbering makes the sequence an order that clients can rely on: a
+// checkNumbering checks that the sequence is an order that clients can rely on: a
 // command that was sent after another's answer has the higher number.
 func checkNumbering(verdict *Verdict, accepted []Command) {
 	var latestSent time.Time
@@ -94,4 +95,45 @@ func checkMirror(verdict *Verdict, live, mirror map[string]Object) {
 			verdict.add(MirrorDiffers, "%s is %+v in the cluster and %+v in the mirror", name, live[name], mirror[name])
 		}
 	}
+}
+
+// Kind is a way of breaking the guarantees.
+type Kind string
+
+// The first five concern the queue, and the others the objects.
+const (
+	Lost        Kind = "an accepted command is missing from the queue"
+	Unfinished  Kind = "an accepted command never became final"
+	Failed      Kind = "a valid command did not succeed"
+	Unasked     Kind = "the queue holds a command that no client was told of"
+	Misnumbered Kind = "sequence numbers do not follow the order of acceptance"
+
+	RefusedRan     Kind = "a refused command took effect"
+	NoEffect       Kind = "a command succeeded without taking effect"
+	WentBack       Kind = "an object went back to an older version"
+	CameBack       Kind = "an object came back after its delete"
+	WronglyDeleted Kind = "an object was deleted out of turn"
+	WrongEndState  Kind = "the cluster did not end at the last accepted state"
+	MirrorDiffers  Kind = "the mirror differs from the cluster"
+)
+
+// Violation is one breach of the guarantees.
+type Violation struct {
+	Kind   Kind
+	Detail string
+}
+
+// String renders the violation, with its kind first.
+func (v Violation) String() string { return string(v.Kind) + ": " + v.Detail }
+
+// Verdict is the outcome of [Check].
+type Verdict struct {
+	Violations []Violation
+	// LateCreates counts the one documented gap, which is no violation: a
+	// create by a frozen ex-leader that landed after a delete.
+	LateCreates int
+}
+
+func (v *Verdict) add(kind Kind, format string, args ...any) {
+	v.Violations = append(v.Violations, Violation{Kind: kind, Detail: fmt.Sprintf(format, args...)})
 }

@@ -67,8 +67,8 @@ func TestACleanHistoryPasses(t *testing.T) {
 
 func TestEachKindOfViolationIsFound(t *testing.T) {
 	for name, test := range map[string]struct {
-		spoil func(*chaos.History)
-		want  chaos.Kind
+		corrupt func(*chaos.History)
+		want    chaos.Kind
 	}{
 		"a command vanishes":        {func(h *chaos.History) { delete(h.Stored, "id-v2") }, chaos.Lost},
 		"a command is never acked":  {storing("id-v5", chaos.Stored{Sequence: 5, State: admin.StateDelivered}), chaos.Unfinished},
@@ -100,7 +100,7 @@ func TestEachKindOfViolationIsFound(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			history := cleanHistory()
-			test.spoil(&history)
+			test.corrupt(&history)
 			verdict := chaos.Check(history)
 			require.Equal(t, []chaos.Kind{test.want}, kindsOf(verdict), "%v", verdict.Violations)
 			require.Zero(t, verdict.LateCreates)

@@ -32,7 +32,7 @@ const (
 	attemptTimeout = 3 * time.Second
 )
 
-// flaw is what makes the platform refuse a command whose objects are in order.
+// flaw is what makes the platform refuse a command that is otherwise valid.
 type flaw int
 
 const (
@@ -43,8 +43,8 @@ const (
 	flawCount = iota - 1
 )
 
-// order is a command that a client is to send.
-type order struct {
+// plannedCommand is a command that a client is to send, after a pause.
+type plannedCommand struct {
 	chaos.Command
 	site  *site
 	flaw  flaw
@@ -55,7 +55,7 @@ type order struct {
 type clients struct {
 	t                 *testing.T
 	sites             []*site
-	admin, impostor   *admin.Client
+	admin, badToken   *admin.Client
 	planned           int
 	working           sync.WaitGroup
 	waiting, attempts atomic.Int64
@@ -70,7 +70,7 @@ func newClients(t *testing.T, world *world) *clients {
 	var err error
 	c.admin, err = admin.NewClient(world.proxy.URL(), harness.AdminToken, httpClient)
 	require.NoError(t, err)
-	c.impostor, err = admin.NewClient(world.proxy.URL(), "not-the-token", httpClient)
+	c.badToken, err = admin.NewClient(world.proxy.URL(), "not-the-token", httpClient)
 	require.NoError(t, err)
 	for _, site := range c.sites {
 		_, err := c.admin.Enqueue(t.Context(), site.Name, admin.CommandRequest{Type: protocol.CommandPing},
@@ -81,11 +81,11 @@ func newClients(t *testing.T, world *world) *clients {
 	return c
 }
 
-// plan returns that many valid orders, and a few flawed ones among them.
-func (c *clients) plan(random *rand.Rand, valid int) (orders []order) {
+// plan returns that many valid commands, and a few flawed ones among them.
+func (c *clients) plan(random *rand.Rand, valid int) (commands []plannedCommand) {
 	for valid > 0 {
 		c.planned++
-		next := order{site: c.sites[random.IntN(len(c.sites))], pause: time.Duration(random.Int64N(int64(2 * meanPause)))}
+		next := plannedCommand{site: c.sites[random.IntN(len(c.sites))], pause: time.Duration(random.Int64N(int64(2 * meanPause)))}
 		next.ID, next.Delete = fmt.Sprintf("c%d", c.planned), random.IntN(4) == 0
 		for _, index := range random.Perm(objectsPerCluster)[:1+random.IntN(2)] {
 			next.Objects = append(next.Objects, objectName(index))
@@ -95,9 +95,9 @@ func (c *clients) plan(random *rand.Rand, valid int) (orders []order) {
 		} else {
 			valid--
 		}
-		orders = append(orders, next)
+		commands = append(commands, next)
 	}
-	return orders
+	return commands
 }
 
 // batch is the progress of one call of send.
@@ -109,15 +109,15 @@ type batch struct {
 func (b *batch) count() int { return int(b.answered.Load()) }
 func (b *batch) done() bool { return b.count() == b.size }
 
-// send shares the orders among the clients, and returns at once.
-func (c *clients) send(orders []order) *batch {
-	progress := &batch{size: len(orders)}
-	c.waiting.Add(int64(len(orders)))
+// send shares the commands among the clients, and returns at once.
+func (c *clients) send(commands []plannedCommand) *batch {
+	progress := &batch{size: len(commands)}
+	c.waiting.Add(int64(len(commands)))
 	for client := range clientCount {
 		c.working.Go(func() {
-			for i := client; i < len(orders) && c.t.Context().Err() == nil; i += clientCount {
-				time.Sleep(orders[i].pause)
-				c.sendOne(orders[i])
+			for i := client; i < len(commands) && c.t.Context().Err() == nil; i += clientCount {
+				time.Sleep(commands[i].pause)
+				c.sendOne(commands[i])
 				progress.answered.Add(1)
 				c.waiting.Add(-1)
 			}
@@ -128,44 +128,44 @@ func (c *clients) send(orders []order) *batch {
 
 func (c *clients) idle() bool { return c.waiting.Load() == 0 }
 
-func (c *clients) sendOne(o order) {
-	o.SentAt = time.Now()
-	stored, err := c.attempt(o)
-	for ; err != nil && !isRefusal(err); stored, err = c.attempt(o) {
+func (c *clients) sendOne(p plannedCommand) {
+	p.SentAt = time.Now()
+	stored, err := c.attempt(p)
+	for ; err != nil && !isRefusal(err); stored, err = c.attempt(p) {
 		if c.t.Context().Err() != nil {
 			return
 		}
 		time.Sleep(meanPause)
 	}
-	o.AnsweredAt = time.Now()
-	assert.Equal(c.t, o.flaw == noFlaw, err == nil, "the answer to %s, with flaw %d: %v", o.ID, o.flaw, err)
+	p.AnsweredAt = time.Now()
+	assert.Equal(c.t, p.flaw == noFlaw, err == nil, "the answer to %s, with flaw %d: %v", p.ID, p.flaw, err)
 	if err == nil {
-		o.CorrelationID, o.Sequence = stored.CorrelationID, stored.Sequence
+		p.CorrelationID, p.Sequence = stored.CorrelationID, stored.Sequence
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.sent[o.site] = append(c.sent[o.site], o.Command)
+	c.sent[p.site] = append(c.sent[p.site], p.Command)
 }
 
-func (c *clients) attempt(o order) (*admin.Command, error) {
+func (c *clients) attempt(p plannedCommand) (*admin.Command, error) {
 	c.attempts.Add(1)
 	var manifests []json.RawMessage
-	for _, name := range o.Objects {
-		manifests = append(manifests, manifest(o.site.Namespace, name, o.ID))
+	for _, name := range p.Objects {
+		manifests = append(manifests, manifest(p.site.Namespace, name, p.ID))
 	}
-	caller, options, request := c.admin, admin.EnqueueOptions{IdempotencyKey: o.ID}, harness.ApplyCommand(manifests...)
-	if o.Delete {
+	caller, options, request := c.admin, admin.EnqueueOptions{IdempotencyKey: p.ID}, harness.ApplyCommand(manifests...)
+	if p.Delete {
 		request = harness.DeleteCommand(manifests...)
 	}
-	switch o.flaw {
+	switch p.flaw {
 	case wrongToken:
-		caller = c.impostor
+		caller = c.badToken
 	case usedIdempotencyKey:
-		options.IdempotencyKey = o.site.Name
+		options.IdempotencyKey = p.site.Name
 	case oneBrokenObject:
 		request = harness.ApplyCommand(append(manifests, json.RawMessage(`{"kind":"ConfigMap"}`))...)
 	}
-	return caller.Enqueue(c.t.Context(), o.site.Name, request, options)
+	return caller.Enqueue(c.t.Context(), p.site.Name, request, options)
 }
 
 // isRefusal reports whether the command is known not to be stored. A 503, a

@@ -15,7 +15,7 @@ import (
 	"github.com/appbahn/tunnel/e2e/harness"
 )
 
-// layer is what a fault strikes. Each needs the earlier ones to recover.
+// layer is the part of the system that a fault affects. Each can recover only after the earlier ones.
 type layer int
 
 const (
@@ -41,15 +41,15 @@ var faultKinds = []faultKind{
 	{"kill the leading operator", operatorLayer, killLeader},
 	{"freeze the leading operator", operatorLayer, freezeLeader},
 	{"freeze the leading operator past its Lease", operatorLayer, freezeLeaderUntilReplaced},
-	{"drop requests", networkLayer, spoil(func(*rand.Rand) faultproxy.Action { return faultproxy.Action{DropRequest: true} })},
-	{"drop replies", networkLayer, spoil(func(*rand.Rand) faultproxy.Action { return faultproxy.Action{DropReply: true} })},
-	{"repeat requests", networkLayer, spoil(func(*rand.Rand) faultproxy.Action { return faultproxy.Action{Repeat: true} })},
-	// Some delays outlast the sender's patience, so that a request lands after its own retry.
-	{"delay requests and replies", networkLayer, spoil(func(random *rand.Rand) faultproxy.Action {
+	{"drop requests", networkLayer, faultHalf(func(*rand.Rand) faultproxy.Action { return faultproxy.Action{DropRequest: true} })},
+	{"drop replies", networkLayer, faultHalf(func(*rand.Rand) faultproxy.Action { return faultproxy.Action{DropReply: true} })},
+	{"repeat requests", networkLayer, faultHalf(func(*rand.Rand) faultproxy.Action { return faultproxy.Action{Repeat: true} })},
+	// Some delays outlast the sender's timeout, so that a request lands after its own retry.
+	{"delay requests and replies", networkLayer, faultHalf(func(random *rand.Rand) faultproxy.Action {
 		delay := time.Duration(random.ExpFloat64() * float64(attemptTimeout) / 2)
 		return pick(random, []faultproxy.Action{{Delay: min(delay, 2*attemptTimeout)}, {DelayReply: min(delay, 2*attemptTimeout)}})
 	})},
-	{"cut replies short", networkLayer, spoil(func(random *rand.Rand) faultproxy.Action {
+	{"cut replies short", networkLayer, faultHalf(func(random *rand.Rand) faultproxy.Action {
 		return faultproxy.Action{CutAfterBytes: 1 + random.Int64N(pick(random, []int64{100, 4000}))}
 	})},
 	{"freeze the open sockets", networkLayer, func(w *world, _ *rand.Rand) func() { w.proxy.Freeze(); return func() {} }},
@@ -122,9 +122,9 @@ func (s *site) freeze(pod *harness.Program) (thaw func()) {
 	}
 }
 
-// spoil applies an action to half of all requests. It first cuts the open
+// faultHalf applies an action to half of all requests. It first cuts the open
 // connections, so that the streams are opened under the fault too.
-func spoil(action func(*rand.Rand) faultproxy.Action) injector {
+func faultHalf(action func(*rand.Rand) faultproxy.Action) injector {
 	return func(w *world, random *rand.Rand) func() {
 		var mu sync.Mutex
 		w.proxy.Set(faultproxy.Faults{Decide: func(*http.Request) faultproxy.Action {

@@ -23,24 +23,24 @@ type round struct {
 
 // planRounds uses every kind of fault once before it uses any again.
 func planRounds(random *rand.Rand, faults int) (rounds []round) {
-	var deck []faultKind
-	for len(deck) < faults {
+	var remaining []faultKind
+	for len(remaining) < faults {
 		for _, index := range random.Perm(len(faultKinds)) {
-			deck = append(deck, faultKinds[index])
+			remaining = append(remaining, faultKinds[index])
 		}
 	}
-	for deck = deck[:faults]; len(deck) > 0; {
+	for remaining = remaining[:faults]; len(remaining) > 0; {
 		together := 1
-		if len(deck) > 1 && deck[0].layer != deck[1].layer && random.IntN(2) == 0 {
+		if len(remaining) > 1 && remaining[0].layer != remaining[1].layer && random.IntN(2) == 0 {
 			together = 2
 		}
 		rounds = append(rounds, round{
-			faults: slices.SortedFunc(slices.Values(deck[:together]), func(a, b faultKind) int { return cmp.Compare(a.layer, b.layer) }),
+			faults: slices.SortedFunc(slices.Values(remaining[:together]), func(a, b faultKind) int { return cmp.Compare(a.layer, b.layer) }),
 			onset:  0.1 + 0.4*random.Float64(),
 			hold:   time.Second + time.Duration(random.Int64N(int64(3*time.Second))),
 			random: rand.New(rand.NewPCG(random.Uint64(), 0)),
 		})
-		deck = deck[together:]
+		remaining = remaining[together:]
 	}
 	return rounds
 }

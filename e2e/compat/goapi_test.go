@@ -22,7 +22,8 @@ func publicPackages(t *testing.T) (packages []*types.Package) {
 	list := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.ImportPath}}\t{{.Name}}\t{{.Export}}",
 		modulePrefix+"protocol/...", modulePrefix+"platform/...", modulePrefix+"operator/...")
 	// As make build compiles them, so that its cache serves.
-	list.Env, list.Stderr = append(os.Environ(), "CGO_ENABLED=0"), t.Output()
+	list.Env = append(os.Environ(), "CGO_ENABLED=0")
+	list.Stderr = t.Output()
 	output, err := list.Output()
 	require.NoError(t, err)
 

@@ -38,7 +38,8 @@ func TestEveryKindOfKubernetesCanBeAllowedByItsNameAlone(t *testing.T) {
 		for _, resource := range list.APIResources {
 			// The name Event alone means the core kind.
 			if group != "events.k8s.io" {
-				kinds, want = append(kinds, resource.Kind), append(want, resource.Name+"."+group)
+				kinds = append(kinds, resource.Kind)
+				want = append(want, resource.Name+"."+group)
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/json"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -132,4 +133,20 @@ func (p *Platform) WaitMirrored(cluster, kind string, names ...string) []admin.R
 		}
 		assert.ElementsMatch(c, names, mirrored)
 	})
+}
+
+// RequirePingWithin requires that most of five pings take less than limit. A
+// path that delays commands delays them all, and a busy machine only some.
+func (p *Platform) RequirePingWithin(cluster string, limit time.Duration) {
+	p.t.Helper()
+	var took []time.Duration
+	quick := 0
+	for quick < 3 && len(took) < 5 {
+		began := time.Now()
+		p.Ping(cluster)
+		if took = append(took, time.Since(began)); took[len(took)-1] < limit {
+			quick++
+		}
+	}
+	require.Equal(p.t, 3, quick, "pings took %v, against a limit of %s", took, limit)
 }

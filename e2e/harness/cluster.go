@@ -82,8 +82,8 @@ func (c *Cluster) OperatorEnv(platformURL string, overrides ...Env) Env {
 	}), overrides...)
 }
 
-// StartOperator returns without waiting for anything. A second call gives the
-// cluster a second pod.
+// StartOperator starts an operator and does not wait for it. A second call gives
+// the cluster a second pod.
 func (c *Cluster) StartOperator(platformURL string, overrides ...Env) *Program {
 	c.t.Helper()
 	return StartProgram(c.t, "the operator of "+c.Name, c.OperatorEnv(platformURL, overrides...), Binary(c.t, checkout.Operator))
@@ -105,7 +105,7 @@ func (c *Cluster) KeySecret() *corev1.Secret {
 	return secret
 }
 
-// Fingerprint returns that of the public key in [Cluster.KeySecret].
+// Fingerprint returns the fingerprint of the public key in [Cluster.KeySecret].
 func (c *Cluster) Fingerprint() string {
 	c.t.Helper()
 	key, err := token.ParsePublicKey(c.KeySecret().Data["public-key"])
@@ -113,7 +113,7 @@ func (c *Cluster) Fingerprint() string {
 	return token.Fingerprint(key)
 }
 
-// PrivateKey returns the one in [Cluster.KeySecret], with which a test can speak for the cluster.
+// PrivateKey returns the key in [Cluster.KeySecret], with which a test can speak for the cluster.
 func (c *Cluster) PrivateKey() *rsa.PrivateKey {
 	c.t.Helper()
 	key, err := token.ParsePrivateKey(c.KeySecret().Data["private-key"])

@@ -29,7 +29,7 @@ import (
 )
 
 const (
-	// Keepalive is K, unless a test sets PLATFORM_KEEPALIVE_INTERVAL.
+	// Keepalive is the platforms' keepalive interval, unless a test sets PLATFORM_KEEPALIVE_INTERVAL.
 	Keepalive = time.Second
 	// Timeout bounds every wait. Only a failing test waits that long.
 	Timeout = 90 * time.Second

@@ -45,7 +45,7 @@ func testAdmission(t *testing.T, f *fleet) {
 		assert.Equal(collect, []bool{false, true, false}, allowed)
 	})
 
-	f.home.kubectl(t, "delete", "pod", leader, patience)
+	f.home.kubectl(t, "delete", "pod", leader, timeoutFlag)
 	awaitWebhookLeader(t, f.home, leader)
 	eventually(t, "the next leader holds the same quota", func(collect *assert.CollectT) {
 		assert.Contains(collect, create("second", "--dry-run=server").Stderr, "quota")

@@ -31,13 +31,13 @@ func testApp(t *testing.T, f *fleet) {
 	f.platform.awaitOnline(t, local)
 	web, mirrored := app("shop", "web", serverImage, 1), admin.ObjectFilter{Kind: "App", Namespace: "shop"}
 
-	f.platform.ctl(t, documents(web, namespaceManifest("shop")), "apply", "--cluster", local, "-f", "-", "--wait-ready", patience).OK()
+	f.platform.ctl(t, documents(web, namespaceManifest("shop")), "apply", "--cluster", local, "-f", "-", "--wait-ready", timeoutFlag).OK()
 	require.Equal(t, admin.ReadinessReady, f.platform.awaitMirrored(t, mirrored, "web")[0].Readiness)
 	require.Equal(t, "True", f.home.kubectl(t, "get", "pods", "--namespace=shop",
 		`--output=jsonpath={.items[*].status.conditions[?(@.type=="Ready")].status}`))
 	f.home.kubectl(t, "get", "--raw", "/api/v1/namespaces/shop/services/web:8080/proxy/healthz")
 
-	f.platform.ctl(t, documents(web), "delete", "--cluster", local, "-f", "-", patience).OK()
+	f.platform.ctl(t, documents(web), "delete", "--cluster", local, "-f", "-", timeoutFlag).OK()
 	f.platform.awaitMirrored(t, mirrored)
 	f.home.awaitNoPods(t, "shop")
 }

@@ -25,8 +25,8 @@ const (
 	system = "appbahn-system"
 	// testLabel marks the namespaces that scenarios make.
 	testLabel = "e2e.appbahn.eu/scenario"
-	// patience is the longest that one command of a scenario waits.
-	patience = "--timeout=170s"
+	// timeoutFlag limits how long one command of a scenario waits.
+	timeoutFlag = "--timeout=170s"
 )
 
 // cluster is a kind cluster, as its administrator sees it.
@@ -43,7 +43,7 @@ func setting(t *testing.T, name string) string {
 	return value
 }
 
-// eventually is slower than the harness's, since pods have to start.
+// eventually is [harness.Eventually] with a longer timeout, since pods have to start.
 func eventually(t *testing.T, what string, check func(*assert.CollectT)) {
 	t.Helper()
 	require.EventuallyWithT(t, check, 4*time.Minute, 250*time.Millisecond, what)
@@ -73,8 +73,8 @@ func (c *cluster) kubectl(t *testing.T, args ...string) string {
 
 // reset removes what an earlier run left in a kept cluster, whichever tool installed it.
 func (c *cluster) reset(t *testing.T) {
-	c.kubectl(t, "delete", "-k", harness.Path(t, "deploy"), "--ignore-not-found", patience)
-	c.kubectl(t, "delete", "namespaces", "--selector", testLabel, patience)
+	c.kubectl(t, "delete", "-k", harness.Path(t, "deploy"), "--ignore-not-found", timeoutFlag)
+	c.kubectl(t, "delete", "namespaces", "--selector", testLabel, timeoutFlag)
 }
 
 // overlay returns the folder of the manifests, with POSTGRES_IMAGE in them.
@@ -105,7 +105,7 @@ func (c *cluster) install(t *testing.T, folder string) *platform {
 // awaitRollout returns once the new pods are ready and the old ones are gone.
 func (c *cluster) awaitRollout(t *testing.T, deployment string) {
 	t.Helper()
-	c.kubectl(t, "rollout", "status", "deployment/"+deployment, patience)
+	c.kubectl(t, "rollout", "status", "deployment/"+deployment, timeoutFlag)
 	eventually(t, "the old pods of "+deployment+" end", func(collect *assert.CollectT) {
 		for _, pod := range c.pods(t, collect, deployment) {
 			assert.Nil(collect, pod.DeletionTimestamp, pod.Name)

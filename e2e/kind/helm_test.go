@@ -13,7 +13,7 @@ import (
 
 func (c *cluster) helm(t *testing.T, verb string, flags ...string) string {
 	t.Helper()
-	return c.run(t, "", "helm", append([]string{verb, "appbahn", harness.Path(t, "deploy/chart"), "--wait", patience}, flags...)...).OK()
+	return c.run(t, "", "helm", append([]string{verb, "appbahn", harness.Path(t, "deploy/chart"), "--wait", timeoutFlag}, flags...)...).OK()
 }
 
 func testHelm(t *testing.T, f *fleet) {
@@ -34,7 +34,7 @@ func testHelm(t *testing.T, f *fleet) {
 	p.apply(t, local, app("helm", "second", serverImage, 0),
 		harness.Manifest(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: helm, name: allowed-now}}`))
 
-	c.run(t, "", "helm", "uninstall", "appbahn", "--namespace", system, "--wait", patience).OK()
+	c.run(t, "", "helm", "uninstall", "appbahn", "--namespace", system, "--wait", timeoutFlag).OK()
 	require.Equal(t, secrets, c.secrets(t))
 	c.kubectl(t, "get", "persistentvolumeclaim/data-appbahn-postgres-0")
 	c.kubectl(t, "get", "app/web", "deployment/web", "--namespace=helm")

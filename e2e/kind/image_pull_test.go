@@ -32,5 +32,5 @@ func testImagePull(t *testing.T, f *fleet) {
 	t.Log("\n" + description)
 	require.Contains(t, description, `Failed to pull image "`+image)
 
-	f.platform.ctl(t, documents(broken), "delete", "--cluster", local, "-f", "-", patience).OK()
+	f.platform.ctl(t, documents(broken), "delete", "--cluster", local, "-f", "-", timeoutFlag).OK()
 }

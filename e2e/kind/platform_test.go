@@ -51,7 +51,7 @@ func (p *platform) ctl(t *testing.T, stdin string, args ...string) harness.Resul
 // apply sends the manifests through the tunnel and requires success.
 func (p *platform) apply(t *testing.T, cluster string, manifests ...json.RawMessage) {
 	t.Helper()
-	p.ctl(t, documents(manifests...), "apply", "--cluster", cluster, "-f", "-", patience).OK()
+	p.ctl(t, documents(manifests...), "apply", "--cluster", cluster, "-f", "-", timeoutFlag).OK()
 }
 
 func (p *platform) await(t *testing.T, name string, check func(*assert.CollectT, *admin.Cluster)) (cluster *admin.Cluster) {

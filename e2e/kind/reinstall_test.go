@@ -16,7 +16,7 @@ func testReinstall(t *testing.T, f *fleet) {
 	f.platform.apply(t, local, namespaceManifest("leftover"), app("leftover", "web", serverImage, 0))
 	oldKey := f.home.fingerprint(t)
 
-	f.home.kubectl(t, "delete", "-k", overlay(t, "deploy"), "--ignore-not-found", patience)
+	f.home.kubectl(t, "delete", "-k", overlay(t, "deploy"), "--ignore-not-found", timeoutFlag)
 	require.Empty(t, f.home.kubectl(t, "get", "namespaces,crds,clusterroles,clusterrolebindings,validatingwebhookconfigurations",
 		"--selector=app.kubernetes.io/part-of=appbahn", "--output=name"))
 

@@ -62,7 +62,7 @@ func testRemoteCluster(t *testing.T, f *fleet) {
 	f.platform.ctl(t, documents(role), "delete", "--cluster", "edge", "-f", "-").OK()
 	requireCopiesUnmanaged(t, f)
 
-	f.remote.run(t, manifest, "kubectl", "delete", "-f", "-", patience).OK()
+	f.remote.run(t, manifest, "kubectl", "delete", "-f", "-", timeoutFlag).OK()
 	f.home.kubectl(t, "delete", "namespace", tlsNamespace, "--wait=false")
 }
 

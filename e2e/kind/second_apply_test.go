@@ -14,7 +14,7 @@ func testSecondApply(t *testing.T, f *fleet) {
 
 	f.home.kubectl(t, "apply", "-k", overlay(t, "deploy"))
 	// The Job runs again, and deletes itself when it has finished.
-	f.home.kubectl(t, "wait", "--for=delete", "job/appbahn-init-secrets", patience)
+	f.home.kubectl(t, "wait", "--for=delete", "job/appbahn-init-secrets", timeoutFlag)
 
 	require.Equal(t, secrets, f.home.secrets(t))
 	require.Equal(t, bundle, f.home.caBundle(t))

@@ -17,7 +17,7 @@ func requireTrueReadiness(t *testing.T, f *fleet) {
 	job := func(name, argument string) harness.Result {
 		manifest := harness.Manifest(`{apiVersion: batch/v1, kind: Job, metadata: {namespace: far, name: %s}, spec: {ttlSecondsAfterFinished: 0, backoffLimit: 0,
 			template: {spec: {restartPolicy: Never, containers: [{name: run, image: "appbahn/operator:%s", args: [%s]}]}}}}`, name, setting(t, "RELEASE"), argument)
-		return f.platform.ctl(t, documents(manifest), "apply", "--cluster", "edge", "-f", "-", "--wait-ready", patience)
+		return f.platform.ctl(t, documents(manifest), "apply", "--cluster", "edge", "-f", "-", "--wait-ready", timeoutFlag)
 	}
 	require.Contains(t, job("works", "version").OK(), "Job far/works ready")
 	failed := job("fails", "no-such-verb")
@@ -41,7 +41,7 @@ func requireCopiesUnmanaged(t *testing.T, f *fleet) {
 			assert.NotEmpty(collect, f.remote.kubectl(t, "get", kind, "--namespace=far", "--selector=tunnel.appbahn.eu/managed", "--output=name"))
 		})
 	}
-	f.platform.ctl(t, "", "resync", "--cluster", "edge", patience).OK()
+	f.platform.ctl(t, "", "resync", "--cluster", "edge", timeoutFlag).OK()
 	mirror, err := f.platform.ListResources(t.Context(), "edge", admin.ObjectFilter{Namespace: "far"}, admin.Page{})
 	require.NoError(t, err)
 	var kinds []string

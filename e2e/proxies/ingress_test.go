@@ -33,7 +33,7 @@ func TestTunnelThroughAnIngress(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			// The usual K, so that no keepalive pushes a frame through a buffer.
+			// The default keepalive interval, so that no keepalive pushes a frame through a buffer.
 			platform := harness.StartPlatform(t, harness.OnPostgres(t), harness.Env{"PLATFORM_KEEPALIVE_INTERVAL": ""})
 			replica := platform.StartReplica()
 			certificate := harness.NewCertificate(t, "Private CA")

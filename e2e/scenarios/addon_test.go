@@ -18,8 +18,8 @@ const exitDifferent = 7
 
 var nodePort = regexp.MustCompile(`odePort": \d+`)
 
-// twins are two API servers: one behind the tunnel, and one for kubectl.
-type twins struct {
+// clusterPair is two API servers: one behind the tunnel, and one for kubectl.
+type clusterPair struct {
 	t        *testing.T
 	platform *harness.Platform
 	cluster  *harness.Cluster
@@ -34,53 +34,53 @@ func addonRelease(t *testing.T, version string) string {
 
 func TestAnAddOnInstallsUpgradesAndGoesAsWithKubectl(t *testing.T) {
 	t.Parallel()
-	w := twins{t: t, platform: harness.StartPlatform(t), cluster: harness.StartKube(t).NewCluster(t, "edge"), direct: harness.StartKube(t)}
+	p := clusterPair{t: t, platform: harness.StartPlatform(t), cluster: harness.StartKube(t).NewCluster(t, "edge"), direct: harness.StartKube(t)}
 	old, updated := addonRelease(t, "1"), addonRelease(t, "2")
 
-	operator := w.platform.Connect(w.cluster, harness.Env{"OPERATOR_ALLOWED_NAMESPACES": ""})
-	refused := w.platform.CtlWithInput(old, "diff", "-f", "-")
+	operator := p.platform.Connect(p.cluster, harness.Env{"OPERATOR_ALLOWED_NAMESPACES": ""})
+	refused := p.platform.CtlWithInput(old, "diff", "-f", "-")
 	require.Equal(t, 1, refused.ExitCode)
 	require.Equal(t, 1, strings.Count(refused.Output(), "OPERATOR_ALLOWED_KINDS"), refused.Output())
 	require.Contains(t, refused.Stderr, "Deployment.apps, Job.batch")
 	operator.Stop()
 
-	w.cluster.Allow("admin").StartOperator(w.platform.URL, harness.Env{"OPERATOR_ALLOWED_NAMESPACES": "*,kube-system"})
-	w.platform.WaitOnline(w.cluster.Name)
-	w.change(old)
-	w.change(updated)
-	w.remove(updated)
+	p.cluster.Allow("admin").StartOperator(p.platform.URL, harness.Env{"OPERATOR_ALLOWED_NAMESPACES": "*,kube-system"})
+	p.platform.WaitOnline(p.cluster.Name)
+	p.change(old)
+	p.change(updated)
+	p.remove(updated)
 }
 
 // change diffs and applies manifests, which kubectl must accept too.
-func (w twins) change(manifests string) {
-	diff := w.platform.CtlWithInput(manifests, "diff", "-f", "-")
-	require.Equal(w.t, exitDifferent, diff.ExitCode, diff.Stderr)
-	applied := w.platform.CtlWithInput(manifests, "apply", "-f", "-").OK()
+func (p clusterPair) change(manifests string) {
+	diff := p.platform.CtlWithInput(manifests, "diff", "-f", "-")
+	require.Equal(p.t, exitDifferent, diff.ExitCode, diff.Stderr)
+	applied := p.platform.CtlWithInput(manifests, "apply", "-f", "-").OK()
 	for _, outcome := range []string{"created", "configured"} {
-		require.Equal(w.t, strings.Count(applied, " "+outcome+"\n"), strings.Count(diff.Stdout, " would be "+outcome), outcome)
+		require.Equal(p.t, strings.Count(applied, " "+outcome+"\n"), strings.Count(diff.Stdout, " would be "+outcome), outcome)
 	}
-	again := w.platform.CtlWithInput(manifests, "apply", "-f", "-").OK()
-	require.Equal(w.t, strings.Count(applied, "\n"), strings.Count(again, " unchanged\n"), again)
-	w.platform.CtlWithInput(manifests, "diff", "-f", "-").OK()
+	again := p.platform.CtlWithInput(manifests, "apply", "-f", "-").OK()
+	require.Equal(p.t, strings.Count(applied, "\n"), strings.Count(again, " unchanged\n"), again)
+	p.platform.CtlWithInput(manifests, "diff", "-f", "-").OK()
 
 	// kubectl needs a second run for the objects of a new CRD.
-	harness.Eventually(w.t, func(c *assert.CollectT) {
-		result := w.direct.Kubectl(w.t, manifests, "apply", "--server-side", "-f", "-")
+	harness.Eventually(p.t, func(c *assert.CollectT) {
+		result := p.direct.Kubectl(p.t, manifests, "apply", "--server-side", "-f", "-")
 		assert.Zero(c, result.ExitCode, result.Stderr)
 	})
-	objects := w.read(w.cluster.Kube, manifests)
-	require.Len(w.t, objects, strings.Count(applied, "\n"))
-	require.Equal(w.t, w.read(w.direct, manifests), objects)
+	objects := p.read(p.cluster.Kube, manifests)
+	require.Len(p.t, objects, strings.Count(applied, "\n"))
+	require.Equal(p.t, p.read(p.direct, manifests), objects)
 }
 
-func (w twins) remove(manifests string) {
-	deleted := w.platform.CtlWithInput(manifests, "delete", "-f", "-").OK()
-	require.Equal(w.t, strings.Count(deleted, "\n"), strings.Count(deleted, " deleted\n"), deleted)
-	w.direct.Kubectl(w.t, manifests, "delete", "--wait=false", "-f", "-")
-	harness.Eventually(w.t, func(c *assert.CollectT) {
-		for _, kube := range []*harness.Kube{w.direct, w.cluster.Kube} {
+func (p clusterPair) remove(manifests string) {
+	deleted := p.platform.CtlWithInput(manifests, "delete", "-f", "-").OK()
+	require.Equal(p.t, strings.Count(deleted, "\n"), strings.Count(deleted, " deleted\n"), deleted)
+	p.direct.Kubectl(p.t, manifests, "delete", "--wait=false", "-f", "-")
+	harness.Eventually(p.t, func(c *assert.CollectT) {
+		for _, kube := range []*harness.Kube{p.direct, p.cluster.Kube} {
 			// With no controllers, a Namespace stays Terminating.
-			for name, object := range w.read(kube, manifests) {
+			for name, object := range p.read(kube, manifests) {
 				assert.Contains(c, object, `"phase": "Terminating"`, name)
 			}
 		}
@@ -88,10 +88,10 @@ func (w twins) remove(manifests string) {
 }
 
 // read returns the live objects of manifests, without what any two clusters differ in.
-func (w twins) read(kube *harness.Kube, manifests string) map[string]string {
+func (p clusterPair) read(kube *harness.Kube, manifests string) map[string]string {
 	var list unstructured.UnstructuredList
-	if text := kube.Kubectl(w.t, manifests, "get", "--ignore-not-found", "-o", "json", "-f", "-").Stdout; text != "" {
-		require.NoError(w.t, list.UnmarshalJSON([]byte(text)))
+	if text := kube.Kubectl(p.t, manifests, "get", "--ignore-not-found", "-o", "json", "-f", "-").Stdout; text != "" {
+		require.NoError(p.t, list.UnmarshalJSON([]byte(text)))
 	}
 	objects := map[string]string{}
 	for _, object := range list.Items {
@@ -110,7 +110,7 @@ func (w twins) read(kube *harness.Kube, manifests string) map[string]string {
 		unstructured.RemoveNestedField(object.Object, "spec", "clusterIP")
 		unstructured.RemoveNestedField(object.Object, "spec", "clusterIPs")
 		text, err := json.MarshalIndent(object.Object, "", " ")
-		require.NoError(w.t, err)
+		require.NoError(p.t, err)
 		objects[object.GetKind()+" "+object.GetNamespace()+"/"+object.GetName()] = nodePort.ReplaceAllString(strings.ReplaceAll(string(text), uid, "UID"), "")
 	}
 	return objects

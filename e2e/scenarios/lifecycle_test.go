@@ -34,7 +34,7 @@ func TestLifecycle(t *testing.T) {
 func runLifecycle(t *testing.T, database harness.Env) {
 	t.Parallel()
 	l := lifecycle{t: t, cluster: harness.SharedKube(t).NewCluster(t, "local")}
-	// With a K this long, only a goodbye can take the cluster offline in time.
+	// With a keepalive interval this long, only a goodbye can take the cluster offline in time.
 	l.platform = harness.StartPlatform(t, database, l.cluster.AutoApproval(), harness.Env{"PLATFORM_KEEPALIVE_INTERVAL": "1m"})
 	l.operator = l.cluster.StartOperator(l.platform.URL)
 	first := l.platform.WaitOnline(l.cluster.Name)

@@ -1,5 +1,5 @@
 // Package scenarios tests the built programs against each other, on a real API
-// server and real databases. Each file tells one story.
+// server and real databases. Each file is one scenario.
 package scenarios
 
 import (

@@ -28,7 +28,7 @@ func TestIdleStreamOutlastsAProxysIdleLimitTenTimes(t *testing.T) {
 
 func TestFrozenSocketsAreReplacedWithinThreeKeepalives(t *testing.T) {
 	t.Parallel()
-	// Long enough that a busy machine's delays fit in the half K to spare.
+	// Long enough that a busy machine's delays fit in the half interval, 3 s, that is spare.
 	const keepalive = 6 * time.Second
 	platform := harness.StartPlatform(t, harness.Env{"PLATFORM_KEEPALIVE_INTERVAL": keepalive.String()})
 	proxy := startFaultyPath(t, platform, faultproxy.Faults{})

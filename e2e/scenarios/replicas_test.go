@@ -17,8 +17,8 @@ import (
 	"github.com/appbahn/tunnel/protocol/token"
 )
 
-// startTwoReplicas returns two platforms on one database, with a K too long
-// for anything to wait on it.
+// startTwoReplicas returns two platforms on one database, with a keepalive
+// interval so long that no keepalive helps a test along.
 func startTwoReplicas(t *testing.T) (first, second *harness.Platform) {
 	first = harness.StartPlatform(t, harness.OnPostgres(t), harness.Env{"PLATFORM_KEEPALIVE_INTERVAL": "2m"})
 	return first, first.StartReplica()

@@ -50,7 +50,7 @@ func store(t *testing.T, dialect, base string) {
 	config := emptyDatabase(t, dialect)
 	config.AdminToken = "bootstrap"
 	s := serve(t, config, config.AdminToken)
-	recorded := witness{Replies: map[string]json.RawMessage{}}
+	recorded := recording{Replies: map[string]json.RawMessage{}}
 	recorded.AdminToken = must(s.admin.CreateAdminToken(t.Context(), admin.TokenRequest{Name: "keeper", Role: admin.RoleAdmin}))(t).Token
 	recorded.PublicKey = s.fillOnline(t)
 	rollout := s.fillOffline(t)

@@ -31,8 +31,8 @@ var freeze = flag.Bool("freeze", false, "first store the schema versions that te
 
 const sqliteFile = "platform.db"
 
-// witness is what the release that wrote a database said about it.
-type witness struct {
+// recording is what the release that wrote a database said about it.
+type recording struct {
 	// Replies holds the admin API's answer to each GET.
 	Replies map[string]json.RawMessage `json:"replies"`
 	// AdminToken is a named token of this database, and of no other.
@@ -58,7 +58,7 @@ func TestEveryStoredDatabaseOpensWhole(t *testing.T) {
 				}
 				text, err := os.ReadFile(base + ".json")
 				require.NoError(t, err, "run `make freeze-database`")
-				var recorded witness
+				var recorded recording
 				require.NoError(t, json.Unmarshal(text, &recorded))
 				check(t, restore(t, dialect, base+".gz"), recorded)
 			})
@@ -100,7 +100,7 @@ func emptyDatabase(t *testing.T, dialect string) platform.Config {
 	return config
 }
 
-func check(t *testing.T, config platform.Config, recorded witness) {
+func check(t *testing.T, config platform.Config, recorded recording) {
 	s := serve(t, config, recorded.AdminToken)
 	defer s.stop()
 	require.NotEmpty(t, recorded.Replies)

@@ -6,7 +6,7 @@ metadata:
   annotations:
     tunnel.appbahn.eu/protocol-version: "1"
 spec:
-  # One leads. The other takes over the stream and the webhook if it is lost.
+  # One pod is the leader. The other takes over the stream and the webhook if it is lost.
   replicas: 2
   strategy:
     rollingUpdate:

@@ -8,7 +8,7 @@ kind: ClusterRole
 metadata:
   name: appbahn-operator
 rules:
-  # The UID of kube-system tells this cluster from one with a copy of its key.
+  # The UID of kube-system identifies this cluster, so that a copied key is detected.
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [kube-system]

@@ -1,4 +1,4 @@
-# Leads to the leader alone, which labels its own pod. Readiness cannot do
+# Routes only to the leader, which labels its own pod. Readiness cannot do
 # that: a rolling update would wait for ever for a new pod to lead.
 apiVersion: v1
 kind: Service

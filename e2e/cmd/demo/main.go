@@ -25,17 +25,17 @@ func main() {
 }
 
 func run(ctx context.Context, exit bool) (err error) {
-	s := &stage{}
+	d := &demo{}
 	defer func() {
 		if ctx.Err() != nil && !exit {
 			err = nil // Ctrl-C is how it is meant to end.
 		}
 		fmt.Println("\nCleaning up.")
-		err = errors.Join(err, s.close())
+		err = errors.Join(err, d.close())
 	}()
 	for _, step := range []func(context.Context) error{
-		s.prepare, s.startCluster, s.startPlatform, s.startOperator,
-		s.showApproval, s.showApply, s.showPolicy, s.showConsole,
+		d.prepare, d.startCluster, d.startPlatform, d.startOperator,
+		d.showApproval, d.showApply, d.showPolicy, d.showConsole,
 	} {
 		if err := step(ctx); err != nil {
 			return err
@@ -45,5 +45,5 @@ func run(ctx context.Context, exit bool) (err error) {
 		fmt.Println("\nEvery step had the right outcome.")
 		return nil
 	}
-	return s.stayUp(ctx)
+	return d.waitForUser(ctx)
 }

@@ -16,34 +16,34 @@ import (
 
 const clusterName = "local"
 
-func (s *stage) showApproval(ctx context.Context) error {
+func (d *demo) showApproval(ctx context.Context) error {
 	heading("The cluster approves itself: its key matches the Secret that the platform can read")
-	err := s.awaitCluster(ctx, "is not online with an auto-approved key", func(cluster *admin.Cluster) bool {
+	err := d.awaitCluster(ctx, "is not online with an auto-approved key", func(cluster *admin.Cluster) bool {
 		return cluster.Online && cluster.ApprovedBy == admin.ApprovedByLocalKey
 	})
 	if err != nil {
 		return err
 	}
-	return s.show(ctx, "appbahnctl clusters list")
+	return d.show(ctx, "appbahnctl clusters list")
 }
 
-func (s *stage) showApply(ctx context.Context) error {
+func (d *demo) showApply(ctx context.Context) error {
 	heading("A manifest goes down the tunnel, and its result and status come back")
-	if err := s.show(ctx, "appbahnctl apply --cluster local -f e2e/samples/namespace.yaml -f e2e/samples/app.yaml"); err != nil {
+	if err := d.show(ctx, "appbahnctl apply --cluster local -f e2e/samples/namespace.yaml -f e2e/samples/app.yaml"); err != nil {
 		return err
 	}
-	if err := await(ctx, s.operator, s.statusIsMirrored); err != nil {
+	if err := await(ctx, d.operator, d.statusIsMirrored); err != nil {
 		return err
 	}
-	if err := s.show(ctx, "appbahnctl get apps --cluster local -n shop", "kubectl get -n shop deployment/web service/web"); err != nil {
+	if err := d.show(ctx, "appbahnctl get apps --cluster local -n shop", "kubectl get -n shop deployment/web service/web"); err != nil {
 		return err
 	}
 	fmt.Println("\nWith no nodes the App stays unready, and the platform's mirror says so.")
 	return nil
 }
 
-func (s *stage) statusIsMirrored(ctx context.Context) error {
-	mirror, err := s.admin.ListResources(ctx, clusterName, admin.ObjectFilter{Kind: appv1.Kind}, admin.Page{})
+func (d *demo) statusIsMirrored(ctx context.Context) error {
+	mirror, err := d.admin.ListResources(ctx, clusterName, admin.ObjectFilter{Kind: appv1.Kind}, admin.Page{})
 	if err != nil {
 		return err
 	}
@@ -59,36 +59,36 @@ func (s *stage) statusIsMirrored(ctx context.Context) error {
 	return errors.New("the App's status has not reached the mirror")
 }
 
-func (s *stage) showPolicy(ctx context.Context) error {
+func (d *demo) showPolicy(ctx context.Context) error {
 	heading("The platform's policy binds kubectl inside the cluster too")
-	if err := s.show(ctx, "appbahnctl policy set --cluster local -f e2e/samples/policy.yaml"); err != nil {
+	if err := d.show(ctx, "appbahnctl policy set --cluster local -f e2e/samples/policy.yaml"); err != nil {
 		return err
 	}
-	err := s.awaitCluster(ctx, "does not have the policy in force", func(cluster *admin.Cluster) bool {
+	err := d.awaitCluster(ctx, "does not have the policy in force", func(cluster *admin.Cluster) bool {
 		return cluster.QuotaRBAC.InForce == cluster.QuotaRBAC.Stored
 	})
 	if err != nil {
 		return err
 	}
-	if err := s.show(ctx, "kubectl scale -n shop apps.tunnel.appbahn.eu/web --replicas=3"); err != nil {
+	if err := d.show(ctx, "kubectl scale -n shop apps.tunnel.appbahn.eu/web --replicas=3"); err != nil {
 		return err
 	}
-	if output, _ := s.run(ctx, "kubectl scale -n shop apps.tunnel.appbahn.eu/web --replicas=50"); !strings.Contains(output, "denied the request") {
+	if output, _ := d.run(ctx, "kubectl scale -n shop apps.tunnel.appbahn.eu/web --replicas=50"); !strings.Contains(output, "denied the request") {
 		return errors.New("the webhook did not refuse a change that is over the quota")
 	}
 	fmt.Println("\nThat refusal is right: the policy allows 5 replicas.")
 	return nil
 }
 
-func (s *stage) showConsole(ctx context.Context) error {
-	heading("The console is at " + s.url)
-	fmt.Println("Sign in with this admin token:", s.token)
-	return process.AnswersOK(http.DefaultClient, s.url)(ctx)
+func (d *demo) showConsole(ctx context.Context) error {
+	heading("The console is at " + d.url)
+	fmt.Println("Sign in with this admin token:", d.token)
+	return process.AnswersOK(http.DefaultClient, d.url)(ctx)
 }
 
-func (s *stage) awaitCluster(ctx context.Context, otherwise string, holds func(*admin.Cluster) bool) error {
-	return await(ctx, s.operator, func(ctx context.Context) error {
-		cluster, err := s.admin.GetCluster(ctx, clusterName)
+func (d *demo) awaitCluster(ctx context.Context, otherwise string, holds func(*admin.Cluster) bool) error {
+	return await(ctx, d.operator, func(ctx context.Context) error {
+		cluster, err := d.admin.GetCluster(ctx, clusterName)
 		if err == nil && !holds(cluster) {
 			return errors.New("the cluster " + otherwise)
 		}
@@ -97,23 +97,23 @@ func (s *stage) awaitCluster(ctx context.Context, otherwise string, holds func(*
 }
 
 // show runs command lines that must succeed.
-func (s *stage) show(ctx context.Context, lines ...string) error {
+func (d *demo) show(ctx context.Context, lines ...string) error {
 	for _, line := range lines {
-		if _, err := s.run(ctx, line); err != nil {
+		if _, err := d.run(ctx, line); err != nil {
 			return fmt.Errorf("%s: %w", line, err)
 		}
 	}
 	return nil
 }
 
-// run prints a command line and its output, as if the visitor had typed it.
-func (s *stage) run(ctx context.Context, line string) (string, error) {
+// run prints a command line and its output, as if the user had typed it.
+func (d *demo) run(ctx context.Context, line string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	fmt.Println("\n$", line)
 	words := strings.Fields(line)
-	cmd := exec.CommandContext(ctx, s.program(words[0]), words[1:]...)
-	cmd.Env = append(s.visitorEnv(), "HOME="+s.dir)
+	cmd := exec.CommandContext(ctx, d.program(words[0]), words[1:]...)
+	cmd.Env = append(d.cliEnv(), "HOME="+d.dir)
 	output, err := cmd.CombinedOutput()
 	fmt.Print(string(output))
 	return string(output), err

@@ -92,8 +92,8 @@ func (c *ControlPlane) configure(assets string, crdPaths []string) error {
 	return errors.Join(etcdErr, apiErr, writeLauncher(etcd.Path, assets), writeLauncher(apiServer.Path, assets))
 }
 
-// writeLauncher stands in for a program to learn its process id, which
-// envtest keeps to itself.
+// writeLauncher writes a script that records its process id and then runs the
+// program, since envtest does not expose the id.
 func writeLauncher(path, assets string) error {
 	program := "'" + strings.ReplaceAll(filepath.Join(assets, filepath.Base(path)), "'", `'\''`) + "'"
 	script := fmt.Sprintf(`#!/bin/sh
@@ -136,7 +136,7 @@ func (c *ControlPlane) saveKubeconfig(kubeconfig []byte) (path string, err error
 // Stop ends both programs and removes their data.
 func (c *ControlPlane) Stop() error {
 	defer c.cancelCleanup()
-	// Asked politely, the API server would wait a minute for open watches.
+	// On SIGTERM the API server would wait a minute for open watches.
 	if text, err := os.ReadFile(filepath.Join(c.dir, "kube-apiserver.pid")); err == nil && c.Config != nil {
 		if pid, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
 			_ = syscall.Kill(pid, syscall.SIGKILL)

@@ -69,12 +69,14 @@ func installedDirs() []string {
 	return dirs
 }
 
-// works tells a server from a client package, and from one that only root can reach.
+// works reports whether a folder holds a server that can be run. A client
+// package does not, nor does a folder that only root can reach.
 func works(ctx context.Context, dir string) bool {
 	return command(ctx, dir, "postgres", "--version").Run() == nil
 }
 
-// command runs as nobody under root, whom PostgreSQL refuses.
+// command prepares one of PostgreSQL's programs. They refuse to run as root, so
+// under root it runs as nobody.
 func command(ctx context.Context, binDir, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(binDir, program), args...)
 	cmd.Dir = "/"
@@ -85,8 +87,8 @@ func command(ctx context.Context, binDir, program string, args ...string) *exec.
 	return cmd
 }
 
-// download uses the library only to fetch and unpack. It does that as a part
-// of starting a server, which fails under root, so the programs are the test.
+// download fetches and unpacks PostgreSQL. The library does that only as part of
+// starting a server, which fails under root, so success means that the programs work.
 func download(ctx context.Context, dir string) error {
 	address, err := process.ReserveAddress()
 	if err != nil {

@@ -63,7 +63,7 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Exited is closed once the process has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
-// Running is true of a frozen process too.
+// Running reports whether the process has not exited. A frozen one is running.
 func (p *Process) Running() bool {
 	select {
 	case <-p.exited:
@@ -80,7 +80,7 @@ func (p *Process) Wait() error {
 	return p.exitErr
 }
 
-// Signal does nothing to a process that has ended.
+// Signal sends a signal to the process, unless it has ended.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
 
 // Kill ends the whole process group at once.
@@ -137,4 +137,27 @@ func (p *Process) name() string { return filepath.Base(p.cmd.Path) }
 func Tail(log string, count int) string {
 	lines := strings.Split(strings.TrimRight(log, "\n"), "\n")
 	return strings.Join(lines[max(0, len(lines)-count):], "\n")
+}
+
+// AtExit runs a shell script with args when this process ends, however it
+// ends: a panic, a test's timeout and SIGKILL all skip Go's own cleanup.
+func AtExit(script string, args ...string) (cancel func(), err error) {
+	// The read returns when the kernel closes our end of the pipe.
+	watcher := exec.Command("/bin/sh", append([]string{"-c", "read -r _; " + script, "at-exit"}, args...)...)
+	watcher.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if _, err := watcher.StdinPipe(); err != nil {
+		return nil, fmt.Errorf("arrange the cleanup: %w", err)
+	}
+	if err := watcher.Start(); err != nil {
+		return nil, fmt.Errorf("arrange the cleanup: %w", err)
+	}
+	ended := make(chan struct{})
+	go func() {
+		_ = watcher.Wait() // This also keeps the pipe from the garbage collector.
+		close(ended)
+	}()
+	return func() {
+		_ = watcher.Process.Kill()
+		<-ended
+	}, nil
 }

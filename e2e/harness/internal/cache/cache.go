@@ -33,7 +33,7 @@ func ReadableDir() (string, error) {
 }
 
 // Fill calls fetch to create dir, unless an earlier call finished doing so.
-// Processes that race take turns, and an interrupted download starts again.
+// A file lock keeps out other processes, and an interrupted download starts again.
 func Fill(ctx context.Context, dir, what string, fetch func() error) error {
 	marker := filepath.Join(dir, ".complete")
 	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
