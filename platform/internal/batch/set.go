@@ -16,7 +16,7 @@ type Set struct {
 // NewSet returns an empty set.
 func NewSet() *Set { return &Set{names: map[string]struct{}{}, ready: make(chan struct{}, 1)} }
 
-// Add never blocks.
+// Add puts names in the set. It never blocks.
 func (s *Set) Add(names ...string) {
 	if len(names) == 0 {
 		return

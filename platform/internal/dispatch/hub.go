@@ -1,5 +1,9 @@
-// Package dispatch runs the sessions that are open on this replica: it drains
-// each cluster's queue into its stream, and keeps the heartbeats.
+// Package dispatch runs the sessions that are open on this replica: it writes
+// each cluster's commands to its stream in order, and stores the heartbeats.
+//
+// A command reaches its [Session] in memory if it was enqueued on this replica,
+// which nearly halves its latency. Otherwise the watcher sees that the queue has
+// grown, and the session reads a page from the database.
 package dispatch
 
 import (
@@ -24,17 +28,6 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
-const (
-	// offerBudget bounds the payloads that wait in memory for any stream.
-	offerBudget = 64 << 20
-	// concurrentPages is how many of the largest pages may be in memory at once.
-	concurrentPages = 48
-	// concurrentQueries is the share of the database pool that streams can hold, so that a rollout does not delay its own acks.
-	concurrentQueries = 6
-	// queryTimeout frees the loops from a database that has stopped answering.
-	queryTimeout = 10 * time.Second
-)
-
 // Options are what a hub needs.
 type Options struct {
 	Store     *store.Store
@@ -48,60 +41,66 @@ type Options struct {
 
 // Hub holds this replica's sessions, at most one for each cluster.
 type Hub struct {
-	Options
-	signs   *recorder
+	store     *store.Store
+	bus       *wake.Bus
+	log       *slog.Logger
+	metrics   *metrics.Metrics
+	keepalive time.Duration
+
+	// All sessions share these.
+	database     *database
+	offerMemory  *semaphore.Weighted
+	pacer        pacer
+	heartbeats   heartbeats
+	readWarnings rate.Sometimes
+
+	// changed holds the clusters that the watcher should read at once.
 	changed *batch.Set
 	// opening keeps the order of sessions here equal to their order in the database.
-	opening      keyed.Locks
-	offerMemory  *semaphore.Weighted
-	pageMemory   *semaphore.Weighted
-	maxPageBytes int64
-	smallPages   batch.Group[store.Backlog, store.BacklogPage]
-	queries      *semaphore.Weighted
-	readWarnings rate.Sometimes
-	pacer        pacer
+	opening keyed.Locks
 
 	mu       sync.RWMutex
 	sessions map[string]*Session
-	closed   bool
+	closing  bool
 	open     sync.WaitGroup
 }
 
 // New returns a hub, whose heartbeats and wake-ups need Run.
-func New(options Options) *Hub {
+func New(o Options) *Hub {
 	h := &Hub{
-		Options: options, signs: &recorder{store: options.Store, signs: map[string]store.Heartbeat{}},
-		changed: batch.NewSet(), sessions: map[string]*Session{},
-		offerMemory: semaphore.NewWeighted(offerBudget), maxPageBytes: pageBytes + options.MaxPayloadBytes,
-		queries: semaphore.NewWeighted(concurrentQueries), readWarnings: rate.Sometimes{Interval: time.Minute},
+		store: o.Store, bus: o.Bus, log: o.Log, metrics: o.Metrics, keepalive: o.Keepalive,
+		database:     newDatabase(o.Store, o.Log, o.MaxPayloadBytes),
+		offerMemory:  semaphore.NewWeighted(offerBudget),
+		heartbeats:   heartbeats{store: o.Store.RecordHeartbeats, log: o.Log},
+		readWarnings: rate.Sometimes{Interval: time.Minute},
+		changed:      batch.NewSet(),
+		sessions:     map[string]*Session{},
 	}
-	h.pageMemory = semaphore.NewWeighted(concurrentPages * h.maxPageBytes)
-	h.smallPages.Flush, h.smallPages.MaxBytes = h.readPages, smallPagesPerRead*smallPageBytes
-	h.smallPages.Size = func(backlog store.Backlog) int { return backlog.MaxBytes }
-	options.Bus.Subscribe(h.wake)
+	o.Bus.Subscribe(h.wake)
 	return h
 }
 
 // Run keeps the sessions in step with the database until ctx ends, and then ends them.
 func (h *Hub) Run(ctx context.Context) {
+	w := &watcher{sessions: h, heads: h.store.Heads, wakeUpsWork: h.bus.Working, log: h.log, keepalive: h.keepalive}
 	var loops sync.WaitGroup
-	loops.Go(func() { h.watch(ctx) })
-	loops.Go(func() { h.signs.run(ctx, min(250*time.Millisecond, h.Keepalive/8), h.Log) })
+	loops.Go(func() { w.run(ctx, h.changed) })
+	loops.Go(func() { h.heartbeats.run(ctx, min(250*time.Millisecond, h.keepalive/8)) })
 	loops.Wait()
 	h.Close()
-	h.signs.flush(context.WithoutCancel(ctx), h.Log)
+	h.heartbeats.flush(context.WithoutCancel(ctx))
 }
 
 // Close refuses new sessions and ends the open ones, telling each operator a
 // different time to come back so that they do not all arrive at once.
 func (h *Hub) Close() {
 	h.mu.Lock()
-	h.closed = true
+	h.closing = true
 	h.mu.Unlock()
 	sessions := h.all()
 	spread := min(250*time.Millisecond+time.Duration(len(sessions))*10*time.Millisecond, 30*time.Second)
 	for _, session := range sessions {
-		session.end(&protocol.Disconnect{Reason: protocol.DisconnectShutdown, RetryAfterMs: 1 + rand.N(spread).Milliseconds()}) //nolint:gosec // Jitter is no secret.
+		session.disconnect(protocol.DisconnectShutdown, time.Millisecond+rand.N(spread))
 	}
 	h.open.Wait()
 }
@@ -110,18 +109,18 @@ func (h *Hub) Close() {
 // read, and reports whether that stream is on this replica.
 func (h *Hub) Offer(submission *queue.Submission) bool {
 	session := h.session(submission.ClusterName)
-	return session != nil && session.offer(submission)
+	return session != nil && session.inbox.offer(submission)
 }
 
 // Acked makes room in the window of the cluster's stream, if that is here.
 func (h *Hub) Acked(name string, commands int) {
 	if session := h.session(name); session != nil {
-		session.acked(commands)
+		session.inbox.acked(commands)
 	}
 }
 
 // Uplink notes that the cluster's operator can still reach the platform.
-func (h *Hub) Uplink(name string) { h.signs.add(name, store.Heartbeat{Uplink: true}) }
+func (h *Hub) Uplink(name string) { h.heartbeats.add(name, store.Heartbeat{Uplink: true}) }
 
 // Delivered returns how far the stream on this replica has come, which the
 // database learns a moment later.
@@ -134,10 +133,10 @@ func (h *Hub) Delivered(name string) int64 {
 
 // Goodbye takes the cluster offline, unless a later session has begun.
 func (h *Hub) Goodbye(ctx context.Context, end store.SessionEnd) error {
-	ended, err := h.Store.EndSession(ctx, end)
+	ended, err := h.store.EndSession(ctx, end)
 	if ended {
-		h.Log.Info("Operator said goodbye", "cluster", end.ClusterName, "reason", safetext.Clip(end.Reason, 256))
-		h.Bus.Changed(end.ClusterName)
+		h.log.Info("Operator said goodbye", "cluster", end.ClusterName, "reason", safetext.Clip(end.Reason, 256))
+		h.bus.Changed(end.ClusterName)
 	}
 	return err
 }
@@ -162,10 +161,10 @@ func (h *Hub) all() []*Session {
 	return slices.Collect(maps.Values(h.sessions))
 }
 
-// add reports false once the hub is closed.
+// add replaces the cluster's earlier session. It reports false once the hub is closed.
 func (h *Hub) add(session *Session) bool {
 	h.mu.Lock()
-	if h.closed {
+	if h.closing {
 		h.mu.Unlock()
 		return false
 	}
@@ -174,23 +173,34 @@ func (h *Hub) add(session *Session) bool {
 	h.open.Add(1)
 	h.mu.Unlock()
 
-	h.Metrics.Sessions.WithLabelValues(session.mode()).Inc()
+	h.metrics.Sessions.WithLabelValues(session.mode()).Inc()
 	if earlier != nil {
-		earlier.end(h.superseded())
+		earlier.disconnect(protocol.DisconnectSuperseded, h.keepalive)
 	}
 	return true
 }
 
-func (h *Hub) remove(session *Session) {
+// The rest is the hub as the [observer] of its sessions.
+
+func (h *Hub) alive(session *Session) {
+	h.heartbeats.add(session.cluster, store.Heartbeat{LiveSession: session.id})
+}
+
+func (h *Hub) sending(session *Session, through int64) {
+	h.heartbeats.add(session.cluster, store.Heartbeat{Delivered: through})
+}
+
+func (h *Hub) readFailed(session *Session, err error) {
+	h.readWarnings.Do(func() { h.log.Warn("Could not read a queue; trying again", "cluster", session.cluster, "error", err) })
+}
+
+func (h *Hub) closed(session *Session, cause error) {
+	h.log.Debug("Stream ended", "cluster", session.cluster, "session", session.id, "cause", cause)
 	h.mu.Lock()
 	if h.sessions[session.cluster] == session {
 		delete(h.sessions, session.cluster)
 	}
 	h.mu.Unlock()
-	h.Metrics.Sessions.WithLabelValues(session.mode()).Dec()
+	h.metrics.Sessions.WithLabelValues(session.mode()).Dec()
 	h.open.Done()
-}
-
-func (h *Hub) superseded() *protocol.Disconnect {
-	return &protocol.Disconnect{Reason: protocol.DisconnectSuperseded, RetryAfterMs: h.Keepalive.Milliseconds()}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
@@ -14,8 +13,8 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// KeepaliveSeconds returns K as the APIs state it.
-func (h *Hub) KeepaliveSeconds() int { return int(math.Ceil(h.Keepalive.Seconds())) }
+// KeepaliveSeconds returns the keepalive interval as the APIs state it, rounded up.
+func (h *Hub) KeepaliveSeconds() int { return int(math.Ceil(h.keepalive.Seconds())) }
 
 // Open begins a session, or continues a polled one, for a cluster whose token
 // was checked. The query holds the token's instance and the agreed version.
@@ -35,7 +34,7 @@ func (h *Hub) Open(ctx context.Context, identity *store.Identity, query protocol
 	if err != nil {
 		return nil, err
 	}
-	if err := session.prepare(ctx, query); err != nil {
+	if err := h.prepare(ctx, session, query); err != nil {
 		return nil, err
 	}
 	if !h.add(session) {
@@ -46,26 +45,30 @@ func (h *Hub) Open(ctx context.Context, identity *store.Identity, query protocol
 	return session, nil
 }
 
+// checkPin refuses a key that is used from another Kubernetes cluster than its first.
 func (h *Hub) checkPin(ctx context.Context, identity *store.Identity, clusterUID string) error {
 	if clusterUID == "" || identity.ClusterUID == "" || clusterUID == identity.ClusterUID {
 		return nil
 	}
-	if err := h.Store.NoteCopiedKey(ctx, identity.Name, clusterUID); err != nil {
+	if err := h.store.NoteCopiedKey(ctx, identity.Name, clusterUID); err != nil {
 		return err
 	}
-	h.Log.Warn("Refused a key that was copied to another Kubernetes cluster", "cluster", identity.Name, "clusterUid", clusterUID)
+	h.log.Warn("Refused a key that was copied to another Kubernetes cluster", "cluster", identity.Name, "clusterUid", clusterUID)
 	return refusal.New(protocol.CodeCopiedKey,
 		"the key of %s belongs to another Kubernetes cluster: give this one its own name and key, or, if the key has moved here, "+
 			"run: appbahnctl clusters approve %[1]s --fingerprint %s", identity.Name, identity.Fingerprint)
 }
 
+// resumeOrBegin continues the session that a poll names, if it is still the
+// cluster's present one. Otherwise it stores a new one, which supersedes any other.
 func (h *Hub) resumeOrBegin(ctx context.Context, identity *store.Identity, query protocol.StreamQuery) (*Session, error) {
 	session := &Session{
-		hub: h, cluster: identity.Name, poll: query.Poll, done: make(chan struct{}), draining: true,
-		uplink: slices.Contains(query.Features, protocol.FeatureUplink),
+		cluster: identity.Name, poll: query.Poll, uplink: slices.Contains(query.Features, protocol.FeatureUplink),
+		source: h.database, observer: h, pacer: &h.pacer, done: make(chan struct{}),
+		out: writer{keepalive: h.keepalive, delivery: h.metrics.DeliverySeconds},
 	}
 	if query.Poll && query.SessionID != "" && query.OperatorInstanceID == identity.InstanceID {
-		heads, err := h.Store.Heads(ctx, []string{identity.Name})
+		heads, err := h.store.Heads(ctx, []string{identity.Name})
 		if err != nil {
 			return nil, err
 		}
@@ -74,37 +77,36 @@ func (h *Hub) resumeOrBegin(ctx context.Context, identity *store.Identity, query
 			return session, nil
 		}
 	}
-	if h.isClosed() {
+	if h.isClosing() {
 		return nil, refusal.ErrShuttingDown
 	}
 	session.id = uuidv7.New()
-	opened, err := h.Store.OpenSession(ctx, session.id, identity.Fingerprint, query)
+	opened, err := h.store.OpenSession(ctx, session.id, identity.Fingerprint, query)
 	if err != nil {
 		return nil, err
 	}
 	if !opened {
 		return nil, changedMeanwhile(identity.Name)
 	}
-	h.Bus.ChangedElsewhere(identity.Name)
-	h.Metrics.SessionsOpened.Inc()
-	h.Log.Info("Session opened", "cluster", identity.Name, "session", session.id, "mode", session.mode())
+	h.bus.ChangedElsewhere(identity.Name)
+	h.metrics.SessionsOpened.Inc()
+	h.log.Info("Session opened", "cluster", identity.Name, "session", session.id, "mode", session.mode())
 	return session, nil
 }
 
 func changedMeanwhile(name string) error {
-	return refusal.New(protocol.CodeUnavailable,
-		"cluster %s changed while its stream was opening; connect again", name)
+	return refusal.New(protocol.CodeUnavailable, "cluster %s changed while its stream was opening; connect again", name)
 }
 
-func (h *Hub) isClosed() bool {
+func (h *Hub) isClosing() bool {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
-	return h.closed
+	return h.closing
 }
 
 // prepare reads where the session starts and builds its hello-ack.
-func (s *Session) prepare(ctx context.Context, query protocol.StreamQuery) error {
-	heads, err := s.hub.Store.Heads(ctx, []string{s.cluster})
+func (h *Hub) prepare(ctx context.Context, s *Session, query protocol.StreamQuery) error {
+	heads, err := h.store.Heads(ctx, []string{s.cluster})
 	if err != nil {
 		return err
 	}
@@ -112,27 +114,41 @@ func (s *Session) prepare(ctx context.Context, query protocol.StreamQuery) error
 	if !exists {
 		return changedMeanwhile(s.cluster)
 	}
-	s.known, s.knownAt = head.LastSequence, time.Now()
+	s.inbox = newInbox(h.offerMemory, head.LastSequence)
 	s.sentRevisions = startingRevisions(head.Revisions, query)
 	s.hello = &protocol.HelloAck{
-		SessionID: s.id, ProtocolVersion: query.ProtocolVersion, KeepaliveSeconds: s.hub.KeepaliveSeconds(),
+		SessionID: s.id, ProtocolVersion: query.ProtocolVersion, KeepaliveSeconds: h.KeepaliveSeconds(),
 		Features:   []string{protocol.FeatureBatchAck, protocol.FeatureUplink, protocol.FeaturePoll, protocol.FeatureGzip, protocol.FeatureCapabilities},
 		ServerTime: dbtime.Now(),
 	}
 	if head.Revisions != s.sentRevisions {
-		if s.hello.AdminConfig, s.hello.QuotaRBAC, err = s.changedSnapshots(ctx); err != nil {
+		changed, err := s.changedSnapshots(ctx)
+		if err != nil {
 			return err
 		}
+		s.hello.AdminConfig, s.hello.QuotaRBAC = changed.config, changed.policy
 	}
 	if s.cursor > 0 {
 		if err := s.recount(ctx); err != nil {
 			return err
 		}
 	}
-	report, err := s.hub.Store.Report(ctx, s.cluster)
+	report, err := h.store.Report(ctx, s.cluster)
 	if err != nil {
 		return err
 	}
 	s.hello.EventSequence = report.SequenceOf(query.OperatorInstanceID)
 	return nil
+}
+
+// startingRevisions returns what a new session counts as sent: the operator's
+// revisions, but 0 where nothing is stored, since then nothing is to be sent.
+func startingRevisions(stored store.Revisions, query protocol.StreamQuery) (sent store.Revisions) {
+	if stored.AdminConfig != 0 {
+		sent.AdminConfig = query.LastAdminConfigRevision
+	}
+	if stored.QuotaRBAC != 0 {
+		sent.QuotaRBAC = query.LastQuotaRBACRevision
+	}
+	return sent
 }

@@ -16,15 +16,15 @@ func TestAStreamThatIsBusyAloneNeverWaits(t *testing.T) {
 	}
 }
 
-func TestAStreamWaitsOneTurnForEachOtherBusyOne(t *testing.T) {
+func TestAStreamIsDelayedForEachOtherBusyOne(t *testing.T) {
 	var p pacer
 	start, never := time.Unix(0, 0), time.Time{}
-	holdAt := func(earlier time.Time, elapsed time.Duration) time.Duration {
+	delayAt := func(earlier time.Time, elapsed time.Duration) time.Duration {
 		return p.wrote(earlier, start.Add(elapsed)).Sub(start.Add(elapsed))
 	}
 	for others := range 500 {
-		require.Equal(t, min(time.Duration(others)*turnLength, maxHold), holdAt(never, 0))
+		require.Equal(t, min(time.Duration(others)*delayPerStream, maxDelay), delayAt(never, 0))
 	}
-	require.Equal(t, maxHold, holdAt(start, maxHold), "the last period still counts")
-	require.Zero(t, holdAt(start, 3*maxHold), "the others have gone quiet")
+	require.Equal(t, maxDelay, delayAt(start, maxDelay), "the last period still counts")
+	require.Zero(t, delayAt(start, 3*maxDelay), "the others have gone quiet")
 }

@@ -1,11 +1,13 @@
 package dispatch
 
 import (
-	"sync"
+	"cmp"
+	"context"
+	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/appbahn/tunnel/platform/internal/queue"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -14,59 +16,66 @@ const (
 	// window bounds the commands that are sent and not final, so that the rest
 	// of a long backlog can still be cancelled.
 	window = 4096
-	// maxOfferedBytes is one stream's share of the hub's offer budget.
-	maxOfferedBytes = 16 << 20
+	// pollWait is how long a poll is held. It leaves the reply a second to arrive.
+	pollWait = protocol.MaxPollWait - time.Second
 )
 
-// Sink is the response that a session writes to.
-type Sink interface {
-	// Write sends the bytes at once, and fails if the peer stops reading.
-	Write(piece []byte) error
-	// Hurry gives the present write and later ones only a moment more. Unlike
-	// the other methods, it may be called at any time.
-	Hurry()
-	Close()
+// errFinished ends a session in which nothing went wrong.
+var errFinished = errors.New("the session is over")
+
+// source is the database, as a session uses it.
+type source interface {
+	// page returns the next commands after backlog.After. Call release once they are written.
+	page(ctx context.Context, backlog store.Backlog) (page store.BacklogPage, release func(), err error)
+	countUnfinished(ctx context.Context, cluster string, through int64) (int64, error)
+	snapshots(ctx context.Context, cluster string) (snapshots, error)
+	endSession(ctx context.Context, end store.SessionEnd) error
 }
 
-// Session is one open response to GET /commands. Others leave news in its
-// inbox, and a drain loop runs while there is some: an idle session holds no
-// goroutine of its own.
+// observer hears what a session does.
+type observer interface {
+	// alive comes at least once in each keepalive interval.
+	alive(s *Session)
+	// sending comes before commands up to the sequence number are written.
+	sending(s *Session, through int64)
+	readFailed(s *Session, err error)
+	closed(s *Session, cause error)
+}
+
+// Session is one open response to GET /commands: a stream or one poll. Others
+// leave news in its inbox, and its loop writes the cluster's commands in order.
 type Session struct {
-	hub     *Hub
-	cluster string
-	id      string
-	poll    bool
-	uplink  bool
-	done    chan struct{}
+	cluster, id string
+	poll        bool
+	// uplink says that the operator promised to post regularly.
+	uplink bool
+
+	inbox    *inbox
+	source   source
+	observer observer
+	pacer    *pacer
+	done     chan struct{}
 	// delivered is the last sequence number written.
 	delivered atomic.Int64
 
-	mu       sync.Mutex
-	inbox    inbox
-	hasNews  bool
-	draining bool
-	ended    bool
-	sink     Sink
-	// known is the highest sequence number seen to be stored, since knownAt.
-	known   int64
-	knownAt time.Time
+	// The rest belongs to the loop.
+	out writer
+	// hello is nil once it is sent.
+	hello *protocol.HelloAck
+	// cursor is the sequence number up to which nothing is left to send.
+	cursor int64
+	// inFlight counts what is sent and not known to be final.
+	inFlight      int64
+	sentRevisions store.Revisions
+	// snapshotsDue stays set until the snapshots have been read.
+	snapshotsDue bool
+	// answered is set once the response has a command or a snapshot, which ends a poll.
+	answered bool
 
-	drainState
-}
-
-// inbox is the news since the drain loop last looked.
-type inbox struct {
-	offered      []*store.Command
-	offeredBytes int64
-	// revisions are those seen with the news. They have no order, so any that
-	// differs from what was sent makes the loop read the snapshots.
-	revisions []store.Revisions
-	acks      int
-	// polled holds when the table was looked at, so acks may have landed elsewhere.
-	polled     bool
-	disconnect *protocol.Disconnect
-	// voidReason, with the end, also ends the session in the database, so that no poll continues it.
-	voidReason string
+	openedAt time.Time
+	// lastSend is when commands were last written, and nextSend the earliest time for more.
+	lastSend, nextSend time.Time
+	timer              *time.Timer
 }
 
 func (s *Session) mode() string {
@@ -78,10 +87,10 @@ func (s *Session) mode() string {
 
 // Attach starts writing to sink, and closes it at the end.
 func (s *Session) Attach(sink Sink) {
-	s.mu.Lock()
-	s.sink, s.hasNews = sink, true
-	s.mu.Unlock()
-	go s.drain()
+	s.openedAt = time.Now()
+	s.out.sink = sink
+	s.out.heartbeat = func() { s.observer.alive(s) }
+	s.inbox.start(s.loop, sink.Interrupt)
 }
 
 // Done is closed once the session has closed its sink.
@@ -89,115 +98,233 @@ func (s *Session) Done() <-chan struct{} { return s.done }
 
 // Abandon ends the response because the peer has gone. The cluster stays
 // online until its heartbeat is old, so that a reconnect is no outage.
-func (s *Session) Abandon() { s.end(nil) }
+func (s *Session) Abandon() { s.inbox.end(ending{}) }
 
-// tell changes the inbox under the lock and sees that a drain loop runs.
-func (s *Session) tell(change func(*inbox)) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ended {
-		return false
-	}
-	change(&s.inbox)
-	s.hasNews = true
-	if !s.draining {
-		s.draining = true
-		go s.drain()
-	}
-	return true
+// disconnect ends the response with a frame that says why, and when to come back.
+func (s *Session) disconnect(reason protocol.DisconnectReason, retryAfter time.Duration) {
+	s.inbox.end(ending{disconnect: &protocol.Disconnect{Reason: reason, RetryAfterMs: retryAfter.Milliseconds()}})
 }
 
-func (s *Session) end(disconnect *protocol.Disconnect) {
-	s.tell(func(news *inbox) { s.endLocked(news, disconnect) })
-}
-
-func (s *Session) void(reason string) {
-	s.tell(func(news *inbox) {
-		news.voidReason = reason
-		s.endLocked(news, nil)
-	})
-}
-
-func (s *Session) endLocked(news *inbox, disconnect *protocol.Disconnect) {
-	s.ended, news.disconnect = true, disconnect
-	if s.sink != nil {
-		s.sink.Hurry()
-	}
-}
-
-func (s *Session) acked(commands int) { s.tell(func(news *inbox) { news.acks += commands }) }
-
-func (s *Session) observe(head store.Head, asOf time.Time) {
-	s.tell(func(news *inbox) {
-		news.polled = true
-		s.learn(news, head.LastSequence, head.Revisions, asOf)
-	})
-}
-
-func (s *Session) offer(submission *queue.Submission) bool {
-	commands := submission.Added
-	size := queue.PayloadBytes(commands)
-	return s.tell(func(news *inbox) {
-		s.learn(news, commands[0].Sequence-1, submission.Revisions, submission.Began)
-		s.raiseKnown(commands[len(commands)-1].Sequence)
-		if news.offeredBytes+size <= maxOfferedBytes && len(news.offered) < window && s.hub.offerMemory.TryAcquire(size) {
-			news.offered, news.offeredBytes = append(news.offered, commands...), news.offeredBytes+size
+// loop acts on news until there is none, or the session ends.
+func (s *Session) loop() {
+	for {
+		time.Sleep(time.Until(s.nextSend))
+		news, ok := s.inbox.take()
+		if !ok {
+			return
 		}
+		err := s.step(news)
+		s.inbox.release(news)
+		if err != nil {
+			s.close(err)
+			return
+		}
+	}
+}
+
+// step writes all that the news calls for. An error ends the session.
+func (s *Session) step(news news) error {
+	if err := s.sendHello(); err != nil {
+		return err
+	}
+	if news.ending != nil {
+		return s.finish(*news.ending)
+	}
+	err := s.deliver(news)
+	if errors.Is(err, errWrite) {
+		return err
+	}
+	if err != nil {
+		// The stream outlives a database outage; the hub's next poll tries again.
+		s.observer.readFailed(s, err)
+	}
+	if s.poll && (s.answered || time.Since(s.openedAt) >= pollWait) {
+		s.observer.alive(s)
+		return errFinished
+	}
+	return s.keepAlive()
+}
+
+func (s *Session) sendHello() error {
+	hello := s.hello
+	if hello == nil {
+		return nil
+	}
+	s.hello = nil
+	s.answered = hello.AdminConfig != nil || hello.QuotaRBAC != nil
+	return writeJSON(&s.out, protocol.FrameHelloAck, hello)
+}
+
+// deliver sends changed snapshots, then offered commands, then a page from the
+// database. Snapshots go first, since any command may have been accepted after them.
+func (s *Session) deliver(news news) error {
+	s.inFlight = max(0, s.inFlight-int64(news.acks))
+	if slices.ContainsFunc(news.revisions, func(seen store.Revisions) bool { return seen != s.sentRevisions }) {
+		s.snapshotsDue = true
+	}
+	if s.snapshotsDue {
+		if err := s.sendSnapshots(); err != nil {
+			return err
+		}
+	}
+	offered := s.sendable(news.offered)
+	if err := s.sendCommands(offered, s.cursor+int64(len(offered))); err != nil {
+		return err
+	}
+	if s.cursor >= news.lastStored {
+		return nil
+	}
+	return s.sendPage(news)
+}
+
+// sendable returns the offered commands that follow the cursor without a gap
+// and fit the window. The database has the others.
+func (s *Session) sendable(offered []*store.Command) []*store.Command {
+	for len(offered) > 0 && offered[0].Sequence <= s.cursor {
+		offered = offered[1:]
+	}
+	for i, command := range offered {
+		if command.Sequence != s.cursor+int64(i)+1 || s.inFlight+int64(i) >= window {
+			return offered[:i]
+		}
+	}
+	return offered
+}
+
+// sendPage sends the next commands from the database, if the window has room.
+func (s *Session) sendPage(news news) error {
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	// Waiting for a quarter of the window keeps the reads large.
+	wanted := min(window/4, news.lastStored-s.cursor)
+	if window-s.inFlight < wanted && news.polled {
+		if err := s.recount(ctx); err != nil {
+			return err
+		}
+	}
+	if window-s.inFlight < wanted {
+		return nil
+	}
+	page, release, err := s.source.page(ctx, store.Backlog{
+		ClusterName: s.cluster, After: s.cursor, Through: news.lastStored, MaxCommands: int(window - s.inFlight),
 	})
-}
-
-// learn takes in the head of the queue as it was at some time after asOf.
-func (s *Session) learn(news *inbox, lastSequence int64, revisions store.Revisions, asOf time.Time) {
-	if lastSequence < s.known && s.knownAt.Before(asOf) {
-		// Only a restored database counts backwards. A new session starts from its beginning.
-		news.voidReason = "the database went back to an earlier state"
-		s.endLocked(news, nil)
-		return
+	if err != nil {
+		return err
 	}
-	s.raiseKnown(lastSequence)
-	// Two that differ are enough to differ from whatever was sent.
-	if len(news.revisions) == 0 || (len(news.revisions) == 1 && news.revisions[0] != revisions) {
-		news.revisions = append(news.revisions, revisions)
+	defer release()
+	if page.Through < news.lastStored {
+		s.inbox.wake()
 	}
+	return s.sendCommands(page.Commands, page.Through)
 }
 
-func (s *Session) raiseKnown(sequence int64) {
-	if sequence > s.known {
-		s.known, s.knownAt = sequence, time.Now()
+// recount asks the database how full the window is.
+func (s *Session) recount(ctx context.Context) error {
+	unfinished, err := s.source.countUnfinished(ctx, s.cluster, s.cursor)
+	if err != nil {
+		return err
 	}
+	s.inFlight = unfinished
+	return nil
 }
 
-// round is the work that one turn of the drain loop starts from.
-type round struct {
-	inbox
-	known int64
-	ended bool
-}
-
-// nextRound reports false, and lets the loop stop, when there is no news.
-func (s *Session) nextRound() (round, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.hasNews {
-		s.draining = false
-		return round{}, false
+// sendCommands writes those whose time is not up, and moves the cursor to through.
+func (s *Session) sendCommands(commands []*store.Command, through int64) error {
+	s.cursor = through
+	if len(commands) == 0 {
+		return nil
 	}
-	next := round{inbox: s.inbox, known: s.known, ended: s.ended}
-	s.inbox, s.hasNews = inbox{}, false
-	return next, true
+	// Marked before the write, since a write that fails may still have arrived.
+	last := commands[len(commands)-1].Sequence
+	s.delivered.Store(last)
+	s.observer.sending(s, last)
+	now := time.Now()
+	s.nextSend = s.pacer.wrote(s.lastSend, now)
+	s.lastSend = now
+
+	written, err := s.out.writeCommands(commands)
+	s.inFlight += written
+	s.answered = s.answered || written > 0
+	return err
 }
 
-// close is the drain loop's last act.
-func (s *Session) close() {
-	s.mu.Lock()
-	s.ended = true
-	s.hub.offerMemory.Release(s.inbox.offeredBytes)
-	s.inbox = inbox{}
-	s.mu.Unlock()
+func (s *Session) sendSnapshots() error {
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	changed, err := s.changedSnapshots(ctx)
+	if err != nil {
+		return err
+	}
+	s.snapshotsDue = false
+	if changed.config != nil {
+		s.answered = true
+		if err := writeJSON(&s.out, protocol.FrameAdminConfig, changed.config); err != nil {
+			return err
+		}
+	}
+	if changed.policy != nil {
+		s.answered = true
+		return writeJSON(&s.out, protocol.FrameQuotaRBAC, changed.policy)
+	}
+	return nil
+}
+
+// changedSnapshots returns the stored snapshots that the operator lacks, and
+// counts them as sent. It never returns the empty one that stands for none,
+// which would clear a cluster that the platform has only forgotten.
+func (s *Session) changedSnapshots(ctx context.Context) (changed snapshots, err error) {
+	stored, err := s.source.snapshots(ctx, s.cluster)
+	if err != nil {
+		return changed, err
+	}
+	if revision := stored.config.Revision; revision != 0 && revision != s.sentRevisions.AdminConfig {
+		changed.config = stored.config
+	}
+	if revision := stored.policy.Revision; revision != 0 && revision != s.sentRevisions.QuotaRBAC {
+		changed.policy = stored.policy
+	}
+	s.sentRevisions = store.Revisions{AdminConfig: stored.config.Revision, QuotaRBAC: stored.policy.Revision}
+	return changed, nil
+}
+
+// keepAlive sends a keepalive and a heartbeat if they are due, and sets the
+// timer for the next of them or for the end of a poll.
+func (s *Session) keepAlive() error {
+	wait, err := s.out.keepAlive()
+	if err != nil {
+		return err
+	}
+	if s.poll {
+		wait = min(wait, pollWait-time.Since(s.openedAt))
+	}
+	if s.timer == nil {
+		s.timer = time.AfterFunc(wait, s.inbox.wake)
+	} else {
+		s.timer.Reset(wait)
+	}
+	return nil
+}
+
+// finish carries out an ending, and returns its cause.
+func (s *Session) finish(how ending) error {
+	if how.disconnect != nil {
+		_ = writeJSON(&s.out, protocol.FrameDisconnect, how.disconnect) // The peer may be gone already.
+	}
+	if how.offlineReason == "" {
+		return errFinished
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	err := s.source.endSession(ctx, store.SessionEnd{ClusterName: s.cluster, SessionID: s.id, Reason: how.offlineReason})
+	return cmp.Or(err, errFinished)
+}
+
+func (s *Session) close(cause error) {
+	s.inbox.close()
 	if s.timer != nil {
 		s.timer.Stop()
 	}
-	s.hub.remove(s)
-	s.sink.Close()
+	s.observer.closed(s, cause)
+	s.out.sink.Close()
 	close(s.done)
 }

@@ -2,15 +2,17 @@ package dispatch
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
+	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 )
 
 const (
-	// uplinkKeepalives is how many K may pass without a POST to /events.
+	// uplinkKeepalives is how many keepalive intervals may pass without a POST to /events.
 	uplinkKeepalives = 5
 	reasonNoUplink   = "no call from the operator for 5 keepalive intervals"
 )
@@ -18,14 +20,22 @@ const (
 // watcher reads the heads of this replica's clusters: those that a wake-up
 // names at once, and all of them at each poll, in one statement either way.
 type watcher struct {
-	*Hub
+	sessions interface {
+		all() []*Session
+		session(cluster string) *Session
+	}
+	heads       func(ctx context.Context, clusters []string) (map[string]store.Head, error)
+	wakeUpsWork func() bool
+	log         *slog.Logger
+	keepalive   time.Duration
+
 	// lastFailure is when the database was last out of reach, and with it the uplinks.
 	lastFailure time.Time
 	failing     bool
 }
 
-func (h *Hub) watch(ctx context.Context) {
-	w := &watcher{Hub: h}
+// run watches until ctx ends. changed holds the clusters that wake-ups have named.
+func (w *watcher) run(ctx context.Context, changed *batch.Set) {
 	poll := time.NewTimer(w.pollInterval(0))
 	defer poll.Stop()
 	for {
@@ -33,13 +43,13 @@ func (h *Hub) watch(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-poll.C:
-			sessions := h.all()
+			sessions := w.sessions.all()
 			w.refresh(ctx, sessions)
 			poll.Reset(w.pollInterval(len(sessions)))
-		case <-h.changed.Ready():
+		case <-changed.Ready():
 			var sessions []*Session
-			for _, name := range h.changed.Take() {
-				if session := h.session(name); session != nil {
+			for _, name := range changed.Take() {
+				if session := w.sessions.session(name); session != nil {
 					sessions = append(sessions, session)
 				}
 			}
@@ -48,16 +58,18 @@ func (h *Hub) watch(ctx context.Context) {
 	}
 }
 
-// pollInterval stretches for a large fleet, but only while the poll is a mere backstop.
+// pollInterval returns the time between polls. It grows with the fleet, but only
+// while wake-ups work and the poll is a fallback.
 func (w *watcher) pollInterval(sessions int) time.Duration {
-	interval := min(time.Second, w.Keepalive/2)
-	if w.Bus.Working() && !w.failing {
-		return max(interval, min(time.Duration(sessions)*500*time.Microsecond, w.Keepalive/2))
+	interval := min(time.Second, w.keepalive/2)
+	if w.wakeUpsWork() && !w.failing {
+		return max(interval, min(time.Duration(sessions)*500*time.Microsecond, w.keepalive/2))
 	}
 	return interval
 }
 
-// refresh takes its sessions from before the read, so that none is judged by a head older than itself.
+// refresh reads the sessions' heads and updates each. The sessions are from before
+// the read, so that none is compared with a head older than itself.
 func (w *watcher) refresh(parent context.Context, sessions []*Session) {
 	if len(sessions) == 0 {
 		return
@@ -68,37 +80,40 @@ func (w *watcher) refresh(parent context.Context, sessions []*Session) {
 	for i, session := range sessions {
 		names[i] = session.cluster
 	}
-	asOf := time.Now()
-	heads, err := w.Store.Heads(ctx, names)
+	readAt := time.Now()
+	heads, err := w.heads(ctx, names)
 	if err != nil {
 		if !w.failing && parent.Err() == nil {
-			w.Log.Warn("Cannot read the database; streams stay open and wait", "error", err)
+			w.log.Warn("Cannot read the database; streams stay open and wait", "error", err)
 		}
-		w.failing, w.lastFailure = true, time.Now()
+		w.failing = true
+		w.lastFailure = time.Now()
 		return
 	}
 	w.failing = false
 	for _, session := range sessions {
-		w.judge(session, heads[session.cluster], asOf)
+		w.update(session, heads[session.cluster], readAt)
 	}
 }
 
-func (w *watcher) judge(session *Session, head store.Head, asOf time.Time) {
+// update ends a session that the head no longer allows, and tells any other of it.
+func (w *watcher) update(session *Session, head store.Head, readAt time.Time) {
 	switch {
 	case head.Status != protocol.StatusApproved, head.DisconnectReason == store.ReasonKeyReplaced:
-		session.end(&protocol.Disconnect{Reason: protocol.DisconnectRevoked, RetryAfterMs: w.Keepalive.Milliseconds()})
+		session.disconnect(protocol.DisconnectRevoked, w.keepalive)
 	case head.SessionID == "":
-		session.end(nil)
+		session.inbox.end(ending{})
 	case head.SessionID != session.id:
-		session.end(w.superseded())
-	case session.uplink && w.silent(head, asOf):
-		session.void(reasonNoUplink)
+		session.disconnect(protocol.DisconnectSuperseded, w.keepalive)
+	case session.uplink && w.uplinkLost(head, readAt):
+		session.inbox.end(ending{offlineReason: reasonNoUplink})
 	default:
-		session.observe(head, asOf)
+		session.inbox.observe(head, readAt)
 	}
 }
 
-func (w *watcher) silent(head store.Head, now time.Time) bool {
-	limit := uplinkKeepalives * w.Keepalive
+// uplinkLost reports whether the operator has not posted for too long, while it could have.
+func (w *watcher) uplinkLost(head store.Head, now time.Time) bool {
+	limit := uplinkKeepalives * w.keepalive
 	return now.Sub(dbtime.OrZero(head.LastUplinkAt)) > limit && now.Sub(w.lastFailure) > limit
 }

@@ -14,12 +14,12 @@ import (
 // lastWordsTimeout is what an ending stream gets for its last frame.
 const lastWordsTimeout = time.Second
 
-// writeDeadline gives each write its time, until the stream is hurried.
+// writeDeadline gives each write its time, until the stream is interrupted.
 type writeDeadline struct {
-	set     func(time.Time) error
-	timeout time.Duration
-	mu      sync.Mutex
-	hurried bool
+	set         func(time.Time) error
+	timeout     time.Duration
+	mu          sync.Mutex
+	interrupted bool
 }
 
 // The errors of set are dropped: a writer without deadlines still streams, and
@@ -27,16 +27,16 @@ type writeDeadline struct {
 func (d *writeDeadline) renew() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !d.hurried {
+	if !d.interrupted {
 		_ = d.set(time.Now().Add(d.timeout))
 	}
 }
 
-// Hurry implements dispatch.Sink.
-func (d *writeDeadline) Hurry() {
+// Interrupt implements dispatch.Sink.
+func (d *writeDeadline) Interrupt() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.hurried = true
+	d.interrupted = true
 	_ = d.set(time.Now().Add(lastWordsTimeout))
 }
 
@@ -117,7 +117,7 @@ func (s *connSink) Write(piece []byte) error {
 // Close ignores errors, which only say that the peer went first.
 func (s *connSink) Close() {
 	if s.chunked && !s.broken {
-		s.Hurry()
+		s.Interrupt()
 		_, _ = s.conn.Write([]byte("0\r\n\r\n"))
 	}
 	_ = s.conn.Close()

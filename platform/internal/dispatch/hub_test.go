@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	cluster  = "prod"
-	patience = time.Minute
-	tick     = 5 * time.Millisecond
+	cluster = "prod"
+	timeout = time.Minute
+	tick    = 5 * time.Millisecond
 )
 
 // newHub runs a hub whose one cluster has a command of each size queued.
@@ -79,11 +79,11 @@ func (p *peer) Write(piece []byte) error {
 	}
 }
 
-func (p *peer) Hurry() {}
-func (p *peer) Close() {}
+func (p *peer) Interrupt() {}
+func (p *peer) Close()     {}
 
 func (p *peer) readUntil(command *store.Command) {
-	for deadline := time.After(patience); !p.has(command); {
+	for deadline := time.After(timeout); !p.has(command); {
 		select {
 		case piece := <-p.writes:
 			p.received = append(p.received, piece...)
@@ -100,13 +100,13 @@ func (p *peer) has(command *store.Command) bool {
 func TestSmallCommandsFlowWhileSlowStreamsHoldThePageBudget(t *testing.T) {
 	t.Parallel()
 	hub, commands := newHub(t, 10, 10, 2*smallPageBytes, 10)
-	budget := concurrentPages * hub.maxPageBytes
-	require.True(t, hub.pageMemory.TryAcquire(budget))
+	budget := concurrentPages * hub.database.maxPageBytes
+	require.True(t, hub.database.pageMemory.TryAcquire(budget))
 	p := connect(t, hub)
 	p.readUntil(commands[1])
 	require.False(t, p.has(commands[2]) || p.has(commands[3]), "nothing passes the large one")
 
-	hub.pageMemory.Release(budget)
+	hub.database.pageMemory.Release(budget)
 	p.readUntil(commands[2])
 	p.readUntil(commands[3])
 }
@@ -116,7 +116,7 @@ func TestTheHeartbeatGoesOnWithinOneLargeFrame(t *testing.T) {
 	const pieces = 60
 	hub, commands := newHub(t, pieces*writeBytes)
 	heartbeat := func() time.Time {
-		seen, err := hub.Store.Cluster(t.Context(), cluster)
+		seen, err := hub.store.Cluster(t.Context(), cluster)
 		if err != nil || dbtime.OrZero(seen.LastHeartbeatAt).Equal(dbtime.OrZero(seen.ConnectedAt)) {
 			return time.Time{}
 		}
@@ -128,7 +128,7 @@ func TestTheHeartbeatGoesOnWithinOneLargeFrame(t *testing.T) {
 	require.Eventually(t, func() bool {
 		first = heartbeat()
 		return !first.IsZero()
-	}, patience, tick)
+	}, timeout, tick)
 
 	left := pieces - 2 // The frame never ends.
 	require.Eventually(t, func() bool {
@@ -136,5 +136,5 @@ func TestTheHeartbeatGoesOnWithinOneLargeFrame(t *testing.T) {
 			<-p.writes
 		}
 		return heartbeat().After(first)
-	}, patience, hub.Keepalive/2)
+	}, timeout, hub.keepalive/2)
 }
