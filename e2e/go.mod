@@ -17,7 +17,10 @@ require (
 	sigs.k8s.io/controller-runtime v0.25.3
 )
 
-require github.com/sergi/go-diff v1.4.5 // indirect
+require (
+	github.com/cenkalti/backoff/v5 v5.0.3 // indirect
+	github.com/sergi/go-diff v1.4.5 // indirect
+)
 
 require (
 	github.com/aymanbagabas/go-udiff v0.4.2 // indirect

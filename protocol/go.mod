@@ -3,6 +3,7 @@ module github.com/appbahn/tunnel/protocol
 go 1.26.0
 
 require (
+	github.com/cenkalti/backoff/v5 v5.0.3
 	github.com/getkin/kin-openapi v0.154.0
 	github.com/lestrrat-go/jwx/v2 v2.1.7
 	github.com/spf13/pflag v1.0.10

@@ -5,12 +5,15 @@ package admin
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -18,12 +21,14 @@ import (
 // BasePath is where a platform serves the admin API, below its base URL.
 const BasePath = "/api/admin/v1"
 
-// Client calls the admin API. It makes one attempt a call, and is safe for
-// concurrent use.
+// Client calls the admin API, and is safe for concurrent use. It makes one
+// attempt a call, unless it comes from [Client.WithRetry].
 type Client struct {
 	base  string
 	token string
 	http  *http.Client
+	// retry is nil for no retries. As a pointer it also keeps Client comparable.
+	retry *RetryPolicy
 }
 
 // NewClient returns a client for the platform at baseURL, which may have a
@@ -46,20 +51,31 @@ func NewClient(baseURL, token string, httpClient *http.Client) (*Client, error) 
 	return &Client{base: strings.TrimRight(baseURL, "/") + BasePath, token: token, http: &direct}, nil
 }
 
+// request is one call of the API.
 type request struct {
-	method         string
-	path           string
-	query          url.Values
-	body           any
+	method string
+	path   string
+	query  url.Values
+	body   any
+	// wait asks the platform to hold the reply until there is a result.
+	wait           time.Duration
 	idempotencyKey string
+	// notIdempotent marks a call that would take effect twice if it arrived twice.
+	notIdempotent bool
 }
 
+// call makes a request and decodes its reply. A refusal is a [*protocol.Problem].
 func call[T any](ctx context.Context, c *Client, r request) (*T, error) {
 	httpRequest, err := c.build(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := c.http.Do(httpRequest)
+	var reply *http.Response
+	if c.retry == nil {
+		reply, err = c.http.Do(httpRequest)
+	} else {
+		reply, err = c.doWithRetry(httpRequest, r)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -90,9 +106,14 @@ func (c *Client) build(ctx context.Context, r request) (*http.Request, error) {
 			return nil, fmt.Errorf("encode the request: %w", err)
 		}
 	}
+	query := url.Values{}
+	maps.Copy(query, r.query)
+	if r.wait > 0 {
+		query.Set("wait", r.wait.String())
+	}
 	target := c.base + r.path
-	if len(r.query) > 0 {
-		target += "?" + r.query.Encode()
+	if len(query) > 0 {
+		target += "?" + query.Encode()
 	}
 	httpRequest, err := http.NewRequestWithContext(ctx, r.method, target, &body)
 	if err != nil {
@@ -116,9 +137,13 @@ func post[T any](ctx context.Context, c *Client, path string, body any) (*T, err
 	return call[T](ctx, c, request{method: http.MethodPost, path: path, body: body})
 }
 
-func remove(ctx context.Context, c *Client, path string) error {
-	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: path})
-	return err
+// enqueue posts a command or a rollout. A client that retries always sends an idempotency key.
+func enqueue[T any](ctx context.Context, c *Client, path string, body any, options EnqueueOptions) (*T, error) {
+	key := options.IdempotencyKey
+	if key == "" && c.retry != nil {
+		key = rand.Text()
+	}
+	return call[T](ctx, c, request{method: http.MethodPost, path: path, body: body, wait: options.Wait, idempotencyKey: key})
 }
 
 func clusterPath(name string) string { return "/clusters/" + url.PathEscape(name) }

@@ -33,7 +33,8 @@ const (
 type Cluster struct {
 	Name   string                 `json:"name"`
 	Status protocol.ClusterStatus `json:"status"`
-	// Online holds while there is a session whose heartbeat is under 3K old.
+	// Online is true while there is a session whose last heartbeat is less than
+	// three keepalive intervals old.
 	Online          bool       `json:"online"`
 	Connection      Connection `json:"connection"`
 	PollCause       string     `json:"pollCause,omitempty"`
@@ -160,7 +161,8 @@ func (c *Client) RevokeCluster(ctx context.Context, name string) (*Cluster, erro
 // DeleteCluster forgets a cluster with its commands, mirror and snapshots.
 // Nothing is deleted in the cluster itself.
 func (c *Client) DeleteCluster(ctx context.Context, name string) error {
-	return remove(ctx, c, clusterPath(name))
+	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: clusterPath(name)})
+	return err
 }
 
 // LabelCluster sets and removes labels in one step.

@@ -7,6 +7,8 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -67,7 +69,7 @@ type Command struct {
 // EnqueueOptions are the optional parts of sending a command.
 type EnqueueOptions struct {
 	// IdempotencyKey makes a retry return the first call's result, for as long
-	// as that is retained.
+	// as that is retained. A client from [Client.WithRetry] makes one if it is empty.
 	IdempotencyKey string
 	// Wait holds the call until the result is final or the time is up.
 	Wait time.Duration
@@ -90,28 +92,46 @@ func (f CommandFilter) query(page Page) url.Values {
 	return query
 }
 
-func waitQuery(wait time.Duration) url.Values {
-	if wait <= 0 {
-		return nil
-	}
-	return url.Values{"wait": {wait.String()}}
-}
-
 func commandPath(id string) string { return "/commands/" + url.PathEscape(id) }
 
 // Enqueue returns once the command is on disk. After a 503 or a broken
-// connection it may have been stored: retry with the same idempotency key.
+// connection it may have been stored: retry with the same idempotency key, as
+// a client from [Client.WithRetry] does.
 func (c *Client) Enqueue(ctx context.Context, cluster string, command CommandRequest, options EnqueueOptions) (*Command, error) {
-	return call[Command](ctx, c, request{
-		method: http.MethodPost, path: clusterPath(cluster) + "/commands",
-		query: waitQuery(options.Wait), body: command, idempotencyKey: options.IdempotencyKey,
-	})
+	return enqueue[Command](ctx, c, clusterPath(cluster)+"/commands", command, options)
 }
 
 // GetCommand returns a command once it is final or wait has passed. A platform
 // that is shutting down answers sooner.
 func (c *Client) GetCommand(ctx context.Context, id string, wait time.Duration) (*Command, error) {
-	return get[Command](ctx, c, commandPath(id), waitQuery(wait))
+	return call[Command](ctx, c, request{method: http.MethodGet, path: commandPath(id), wait: wait})
+}
+
+// WaitCommand returns a command once it is final, in whichever state and however
+// long that takes. If ctx ends or a call fails first, it returns the error
+// together with the command as it was last read, or nil if it never was. With a
+// client from [Client.WithRetry] the wait outlasts a restart of the platform.
+func (c *Client) WaitCommand(ctx context.Context, id string) (*Command, error) {
+	// Each call is shorter than the time at which common proxies cut a reply.
+	const longPoll = 10 * time.Second
+	// The pauses are for a platform that is shutting down, and answers at once.
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 25 * time.Millisecond, MaxInterval: time.Second, Multiplier: 1.5}
+	var last *Command
+	for {
+		command, err := c.GetCommand(ctx, id, longPoll)
+		if err != nil {
+			return last, err
+		}
+		if command.State.Final() {
+			return command, nil
+		}
+		last = command
+		select {
+		case <-time.After(pauses.NextBackOff()):
+		case <-ctx.Done():
+			return last, ctx.Err()
+		}
+	}
 }
 
 // ListCommands returns a cluster's queue and its history.

@@ -35,7 +35,7 @@ type Fleet struct {
 	OldestUnfinishedAt time.Time `json:"oldestUnfinishedAt,omitzero"`
 }
 
-// Info also serves to test a token.
+// Info returns the platform's release and limits. It also serves to test a token.
 func (c *Client) Info(ctx context.Context) (*Info, error) { return get[Info](ctx, c, "/info", nil) }
 
 // Fleet returns the counts without listing the clusters.

@@ -27,15 +27,17 @@ type Page struct {
 // All gathers every page that list returns.
 func All[T any](list func(Page) (*List[T], error)) ([]T, error) {
 	items := []T{}
-	for page := (Page{Size: MaxPageSize}); ; {
+	page := Page{Size: MaxPageSize}
+	for {
 		result, err := list(page)
 		if err != nil {
 			return nil, err
 		}
 		items = append(items, result.Items...)
-		if page.Token = result.NextPageToken; page.Token == "" {
+		if result.NextPageToken == "" {
 			return items, nil
 		}
+		page.Token = result.NextPageToken
 	}
 }
 

@@ -23,7 +23,7 @@ type Resource struct {
 	Readiness        Readiness `json:"readiness"`
 	ReadinessMessage string    `json:"readinessMessage,omitempty"`
 	ObservedAt       time.Time `json:"observedAt"`
-	// Stale holds while the cluster is offline or its operator cannot watch the
+	// Stale is true while the cluster is offline or its operator cannot watch the
 	// kind, so the object may have changed.
 	Stale bool `json:"stale"`
 	// StaleSince is the cluster's last heartbeat, while it is offline.
@@ -76,4 +76,20 @@ func (c *Client) ListEvents(ctx context.Context, cluster string, filter ObjectFi
 // ListAdmissions returns the webhook's decisions, newest first.
 func (c *Client) ListAdmissions(ctx context.Context, cluster string, filter ObjectFilter, page Page) (*List[Admission], error) {
 	return get[List[Admission]](ctx, c, clusterPath(cluster)+"/admissions", page.query(filter.fields()))
+}
+
+// MaxBrokenKinds is how many a [Cluster] lists. [Client.ListKinds] has them all.
+const MaxBrokenKinds = 20
+
+// KindList is what a cluster serves, as its present operator reported it.
+type KindList struct {
+	// Items is empty until the operator has reported. Release 0.1.0 never does.
+	Items []protocol.Kind `json:"items"`
+	// Truncated means that the cluster serves more kinds than the report could hold.
+	Truncated bool `json:"truncated,omitempty"`
+}
+
+// ListKinds returns the kinds that a cluster serves, mirrored or not, in one page.
+func (c *Client) ListKinds(ctx context.Context, cluster string) (*KindList, error) {
+	return get[KindList](ctx, c, clusterPath(cluster)+"/kinds", nil)
 }

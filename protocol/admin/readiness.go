@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"github.com/appbahn/tunnel/protocol"
@@ -58,15 +59,12 @@ type ObjectReadiness struct {
 // wait has passed. A platform that is too old for the call answers with
 // [protocol.CodeNoSuchRoute].
 func (c *Client) GetCommandReadiness(ctx context.Context, id string, wait time.Duration) (*ChangeReadiness, error) {
-	return get[ChangeReadiness](ctx, c, commandPath(id)+"/readiness", waitQuery(wait))
+	return call[ChangeReadiness](ctx, c, request{method: http.MethodGet, path: commandPath(id) + "/readiness", wait: wait})
 }
 
 // ListRolloutReadiness returns the verdict for each cluster of a rollout, by
 // name, once all on the page are settled or wait has passed.
 func (c *Client) ListRolloutReadiness(ctx context.Context, id string, filter CommandFilter, page Page, wait time.Duration) (*List[ChangeReadiness], error) {
-	query := filter.query(page)
-	if wait > 0 {
-		query.Set("wait", wait.String())
-	}
-	return get[List[ChangeReadiness]](ctx, c, rolloutPath(id)+"/readiness", query)
+	return call[List[ChangeReadiness]](ctx, c,
+		request{method: http.MethodGet, path: rolloutPath(id) + "/readiness", query: filter.query(page), wait: wait})
 }

@@ -27,7 +27,7 @@ type Rollout struct {
 	Actor     string               `json:"actor,omitempty"`
 	CreatedAt time.Time            `json:"createdAt"`
 	Progress  Progress             `json:"progress"`
-	// Done holds once no command is waiting or running.
+	// Done is true once no command is waiting or running.
 	Done bool `json:"done"`
 }
 
@@ -65,15 +65,12 @@ func rolloutPath(id string) string { return "/rollouts/" + url.PathEscape(id) }
 // CreateRollout returns once every command is on disk. A selector that matches
 // nothing is an error.
 func (c *Client) CreateRollout(ctx context.Context, rollout RolloutRequest, options EnqueueOptions) (*Rollout, error) {
-	return call[Rollout](ctx, c, request{
-		method: http.MethodPost, path: "/rollouts",
-		query: waitQuery(options.Wait), body: rollout, idempotencyKey: options.IdempotencyKey,
-	})
+	return enqueue[Rollout](ctx, c, "/rollouts", rollout, options)
 }
 
 // GetRollout returns a rollout once it is done or wait has passed.
 func (c *Client) GetRollout(ctx context.Context, id string, wait time.Duration) (*Rollout, error) {
-	return get[Rollout](ctx, c, rolloutPath(id), waitQuery(wait))
+	return call[Rollout](ctx, c, request{method: http.MethodGet, path: rolloutPath(id), wait: wait})
 }
 
 // ListRollouts returns rollouts, newest first.

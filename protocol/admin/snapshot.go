@@ -7,7 +7,7 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// Usage sets an environment's limits against the Apps in the mirror.
+// Usage compares an environment's limits with what the Apps in the mirror use.
 type Usage struct {
 	Namespace string          `json:"namespace"`
 	Limits    protocol.Limits `json:"limits"`

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"net/http"
 	"net/url"
 	"time"
 )
@@ -68,7 +69,7 @@ type Token struct {
 
 // CreateJoinToken returns the only copy of the new token's secret.
 func (c *Client) CreateJoinToken(ctx context.Context, token JoinTokenRequest) (*JoinToken, error) {
-	return post[JoinToken](ctx, c, "/join-tokens", token)
+	return call[JoinToken](ctx, c, request{method: http.MethodPost, path: "/join-tokens", body: token, notIdempotent: true})
 }
 
 // ListJoinTokens returns join tokens, newest first, spent ones included.
@@ -83,7 +84,7 @@ func (c *Client) RevokeJoinToken(ctx context.Context, id string) (*JoinToken, er
 
 // CreateAdminToken returns the only copy of the new token's secret.
 func (c *Client) CreateAdminToken(ctx context.Context, token TokenRequest) (*Token, error) {
-	return post[Token](ctx, c, "/admin-tokens", token)
+	return call[Token](ctx, c, request{method: http.MethodPost, path: "/admin-tokens", body: token, notIdempotent: true})
 }
 
 // ListAdminTokens returns named tokens by name, revoked ones included.

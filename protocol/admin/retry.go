@@ -1,0 +1,155 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// maxRetryAfter keeps a proxy's maintenance page, which may ask for an hour,
+// from hiding a platform that is back.
+const maxRetryAfter = 10 * time.Second
+
+// RetryPolicy limits the retries of [Client.WithRetry]. With the zero value a
+// call is retried until its context ends.
+type RetryPolicy struct {
+	// MaxElapsedTime ends the retries: a failure that comes this long after the
+	// call began is returned. Zero means no limit.
+	MaxElapsedTime time.Duration
+	// AttemptTimeout fails an attempt whose connection has frozen, so that the
+	// next one can start. The time that a call asks the platform to wait is added
+	// to it. Zero means no limit.
+	AttemptTimeout time.Duration
+	// BeforeRetry, if set, is told of each failure that is about to be retried.
+	// If it returns false, the call returns that failure. It runs on the
+	// goroutine of the call.
+	BeforeRetry func(err error) bool
+}
+
+// WithRetry returns a copy of the client that retries transient failures, and
+// stores nothing twice. It replaces any policy that c has, and leaves c as it is.
+//
+// A failure is transient if the connection fails, the reply is cut short, or
+// the status is 408, 502, 503, 504, 524, or a 429 from a proxy. An untrusted
+// certificate, an unknown host name and all other refusals are returned at once.
+// Pauses grow from 100 ms to 2 s, with jitter. A Retry-After header lengthens
+// one, to 10 s at most and not past the policy's MaxElapsedTime.
+//
+// [Client.Enqueue] and [Client.CreateRollout] send the same idempotency key
+// with every attempt, a random one unless the caller gives one.
+// [Client.CreateJoinToken] and [Client.CreateAdminToken] take no key, so they
+// are retried only while no connection could be made.
+//
+// A write whose retries run out may still have been stored. If the context
+// ends during a pause, the error wraps both its error and the last failure.
+func (c *Client) WithRetry(policy RetryPolicy) *Client {
+	retrying := *c
+	retrying.retry = &policy
+	return &retrying
+}
+
+// doWithRetry sends httpRequest, which was built from r, until its outcome is
+// final or the policy gives up. It is not [backoff.Retry], which gives up
+// before MaxElapsedTime has passed and lets Retry-After shorten a pause.
+func (c *Client) doWithRetry(httpRequest *http.Request, r request) (*http.Response, error) {
+	ctx, policy := httpRequest.Context(), c.retry
+	// Each pause is from half of its limit to the limit, which doubles from 100 ms to 2 s.
+	pauses := backoff.ExponentialBackOff{
+		InitialInterval: 75 * time.Millisecond, MaxInterval: 1500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 1.0 / 3,
+	}
+	started, mayHaveRun := time.Now(), false
+	for {
+		reply, err := c.attempt(httpRequest, r.wait)
+		if err == nil && mayHaveRun && r.method == http.MethodDelete && reply.StatusCode == http.StatusNotFound {
+			reply.StatusCode = http.StatusNoContent // The attempt whose reply was lost has deleted it.
+		}
+		if err == nil || isPermanent(err) || ctx.Err() != nil {
+			return reply, err
+		}
+		mayHaveRun = mayHaveRun || !isUnsent(err)
+		if mayHaveRun && r.notIdempotent {
+			return nil, err
+		}
+
+		longestPause := maxRetryAfter
+		if policy.MaxElapsedTime > 0 {
+			longestPause = min(longestPause, policy.MaxElapsedTime-time.Since(started))
+		}
+		if longestPause <= 0 || policy.BeforeRetry != nil && !policy.BeforeRetry(err) {
+			return nil, err
+		}
+		pause := pauses.NextBackOff()
+		if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+			pause = max(pause, min(problem.RetryAfter, longestPause))
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w; the last attempt failed: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// attempt sends the request once, and returns a transient status as an error.
+// It reads the whole reply, so that one that is cut short is an error too.
+func (c *Client) attempt(httpRequest *http.Request, wait time.Duration) (*http.Response, error) {
+	ctx := httpRequest.Context()
+	if timeout := c.retry.AttemptTimeout; timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout+max(wait, 0))
+		defer cancel()
+	}
+	httpRequest = httpRequest.Clone(ctx)
+	httpRequest.Body, _ = httpRequest.GetBody() // The body is in memory, so this cannot fail.
+	reply, err := c.http.Do(httpRequest)
+	if err != nil {
+		return nil, err
+	}
+	body, err := io.ReadAll(reply.Body)
+	_ = reply.Body.Close()
+	if err != nil {
+		return nil, &url.Error{Op: httpRequest.Method, URL: httpRequest.URL.Redacted(), Err: err}
+	}
+	reply.Body = io.NopCloser(bytes.NewReader(body))
+	if hasTransientStatus(reply) {
+		return nil, protocol.ReadProblem(reply)
+	}
+	return reply, nil
+}
+
+func hasTransientStatus(reply *http.Response) bool {
+	const cloudflareTimeout = 524
+	switch reply.StatusCode {
+	case http.StatusRequestTimeout, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, cloudflareTimeout:
+		return true
+	case http.StatusTooManyRequests:
+		// The platform's own 429 means a full queue, which may stay full for days.
+		return reply.Header.Get("Content-Type") != protocol.ProblemContentType
+	}
+	return false
+}
+
+// isPermanent reports whether a connection failed because of its settings.
+func isPermanent(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	lookup, isLookup := errors.AsType[*net.DNSError](err)
+	return untrusted || notTLS || errors.Is(err, http.ErrSchemeMismatch) || isLookup && lookup.IsNotFound
+}
+
+// isUnsent reports whether a request failed before there was a connection.
+func isUnsent(err error) bool {
+	operation, ok := errors.AsType[*net.OpError](err)
+	return ok && (operation.Op == "dial" || operation.Op == "proxyconnect")
+}
