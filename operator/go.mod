@@ -15,6 +15,8 @@ require (
 
 require github.com/sergi/go-diff v1.4.5
 
+require github.com/cenkalti/backoff/v5 v5.0.3
+
 require (
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/google/pprof v0.0.0-20261016150608-1facf8f91b50 // indirect

@@ -2,6 +2,7 @@ package tunnel
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,10 +13,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/appbahn/tunnel/operator/tunnel/internal/upload"
 	"github.com/appbahn/tunnel/protocol"
 )
-
-const minUploadBytes = 4 << 10
 
 // Config describes one client. Only PlatformURL and Keys are required.
 type Config struct {
@@ -98,13 +98,34 @@ func (c Config) withDefaults() Config {
 func (c Config) validate() error {
 	switch {
 	case c.Keys == nil:
-		return errors.New("no key store is set: see tunnel.KeyFile")
+		return errors.New("Config.Keys is not set: see tunnel.KeyFile")
 	case c.FullSyncInterval < 0 || c.ShutdownGrace < 0:
-		return errors.New("the full sync interval and the shutdown grace cannot be negative")
+		return errors.New("Config.FullSyncInterval and Config.ShutdownGrace cannot be negative")
 	case c.Concurrency < 0 || c.MaxFrameBytes < 0:
-		return errors.New("the concurrency and the frame limit cannot be negative")
-	case c.MaxUploadBytes < minUploadBytes:
-		return fmt.Errorf("the upload limit must be at least %d bytes", minUploadBytes)
+		return errors.New("Config.Concurrency and Config.MaxFrameBytes cannot be negative")
+	case c.MaxUploadBytes < upload.MinBytes:
+		return fmt.Errorf("Config.MaxUploadBytes must be at least %d bytes", upload.MinBytes)
 	}
 	return protocol.ValidateClusterName(c.ClusterName)
+}
+
+// Revisions identifies the snapshots that a cluster obeys; 0 stands for none.
+type Revisions struct {
+	AdminConfig int64
+	QuotaRBAC   int64
+}
+
+// SnapshotHandler puts the platform's configuration in force. Its methods are
+// called one at a time, and again with backoff after an error. No command
+// starts while a snapshot waits, unless it has been failing for a minute. They
+// are never given revision 0: a platform that has no snapshot clears none.
+type SnapshotHandler interface {
+	// Revisions is called before the client connects, so that the platform
+	// sends only what differs.
+	Revisions(ctx context.Context) (Revisions, error)
+	// ApplyAdminConfig returns once the snapshot is in force and would outlast
+	// a restart.
+	ApplyAdminConfig(ctx context.Context, snapshot protocol.Snapshot[protocol.AdminConfig]) error
+	// ApplyQuotaRBAC does the same for the admission policy.
+	ApplyQuotaRBAC(ctx context.Context, snapshot protocol.Snapshot[protocol.QuotaRBAC]) error
 }

@@ -1,14 +1,6 @@
 package tunnel
 
-import "strconv"
+// RememberAtMost lets a short run of commands stand in for a long one.
+func (c *Client) RememberAtMost(commands int) { c.scheduler.MaxRemembered = commands }
 
-// FillFinishedIDs stands in for a long run of commands on one stream.
-func (c *Client) FillFinishedIDs() {
-	c.queue.mu.Lock()
-	defer c.queue.mu.Unlock()
-	for i := range maxFinishedIDs {
-		c.queue.finished.add("filler-" + strconv.Itoa(i))
-	}
-}
-
-func (c *Client) RemembersTooMuch() bool { return c.queue.remembersTooMuch() }
+func (c *Client) RemembersTooMuch() bool { return c.scheduler.RemembersTooMuch() }

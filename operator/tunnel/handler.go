@@ -1,24 +1,14 @@
 package tunnel
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/appbahn/tunnel/operator/tunnel/internal/order"
 	"github.com/appbahn/tunnel/protocol"
 )
-
-// everything is the key that every ordered command shares, and that a command
-// which runs alone takes for itself.
-const everything = "\x00everything"
 
 // HandlerOptions says how the commands of one type are scheduled.
 //
@@ -70,102 +60,64 @@ func Handle[P, R any](c *Client, commandType protocol.CommandType, run func(cont
 	return c.handlers.add(newHandler(commandType, run, options))
 }
 
-func (c *Client) handleBuiltIns() error {
-	ping := func(context.Context, struct{}) (struct{}, error) { return struct{}{}, nil }
-	rotate := newHandler(protocol.CommandRotateKey, c.keys.rotate, HandlerOptions[struct{}]{
-		Order: func(struct{}) OrderKeys { return OrderKeys{Exclusive: []string{"\x00key"}} },
-	})
-	rotate.afterAck = c.keys.finishRotation
-	err := errors.Join(
-		c.handlers.add(newHandler(protocol.CommandPing, ping, HandlerOptions[struct{}]{Concurrent: true})),
-		c.handlers.add(rotate),
-	)
-	if c.config.Objects == nil {
-		return err
+// CommandInfo describes the command that a handler is running.
+type CommandInfo struct {
+	// CorrelationID is the same on every run, so it serves as an idempotency key.
+	CorrelationID string
+	Type          protocol.CommandType
+	// Attempt counts this process's runs of the command, from 1.
+	Attempt int
+}
+
+type commandKey struct{}
+
+// CommandFrom describes the command whose handler was given ctx. It returns
+// the zero value for any other context.
+func CommandFrom(ctx context.Context) CommandInfo {
+	info, _ := ctx.Value(commandKey{}).(CommandInfo)
+	return info
+}
+
+// ErrAbandon lets a handler leave its command with no ack, as when the
+// process has lost its leadership. The next session gets the command again, and
+// until then the commands that conflict with it wait.
+var ErrAbandon = errors.New("the command is left to the next session")
+
+// Error tells the client what to do about a failure. It may be wrapped. Any
+// other error from a handler is acked InternalError, with no retry.
+type Error struct {
+	// Status is the ack's. When it is empty, that is Timeout after the
+	// handler's deadline and InternalError before it.
+	Status protocol.AckStatus
+	// Retry runs the handler again, with backoff, until its deadline.
+	Retry bool
+	// Err gives the ack's message, so it must hold no secret.
+	Err error
+}
+
+// Error is the message of Err, with nothing added.
+func (e *Error) Error() string {
+	if e.Err == nil {
+		return string(e.Status)
 	}
-	return errors.Join(err, c.handlers.add(newHandler(protocol.CommandFullResync, c.events.sync.await,
-		HandlerOptions[struct{}]{Concurrent: true, Timeout: 15 * time.Minute})))
+	return e.Err.Error()
 }
 
-// handler is a registration with its types erased.
-type handler struct {
-	commandType protocol.CommandType
-	timeout     time.Duration
-	// decode fills in a task from its frame's data.
-	decode func(data []byte, into *task) error
-	// afterAck, if set, runs in the background once an Ok is stored.
-	afterAck func(context.Context)
-}
+// Unwrap lets [errors.Is] see the cause.
+func (e *Error) Unwrap() error { return e.Err }
 
-func newHandler[P, R any](commandType protocol.CommandType, run func(context.Context, P) (R, error), options HandlerOptions[P]) *handler {
-	h := &handler{commandType: commandType, timeout: cmp.Or(options.Timeout, 2*time.Minute)}
-	h.decode = func(data []byte, into *task) error {
-		var command command[P]
-		if err := command.decode(data); err != nil {
-			return Fail(protocol.AckInvalidArgument, fmt.Errorf("the payload does not fit %s: %w", commandType, err))
-		}
-		into.commandHeader = command.commandHeader
-		into.ticket.Claims = options.claims(command.Payload)
-		into.run = func(ctx context.Context) (json.RawMessage, error) { return encodeResult(run(ctx, command.Payload)) }
+// Fail marks err as final, with the status to ack. It returns nil for nil.
+func Fail(status protocol.AckStatus, err error) error {
+	if err == nil {
 		return nil
 	}
-	return h
+	return &Error{Status: status, Err: err}
 }
 
-func (o HandlerOptions[P]) claims(payload P) []order.Claim {
-	switch {
-	case o.Concurrent:
+// Retry marks err as transient. It returns nil for nil.
+func Retry(err error) error {
+	if err == nil {
 		return nil
-	case o.Order == nil:
-		return []order.Claim{{Key: everything, Exclusive: true}}
 	}
-	keys := o.Order(payload)
-	return order.Claims(keys.Exclusive, append(slices.Clip(keys.Shared), everything))
+	return &Error{Retry: true, Err: err}
 }
-
-func encodeResult[R any](result R, failure error) (json.RawMessage, error) {
-	if _, empty := any(result).(struct{}); empty || (failure != nil && reflect.ValueOf(&result).Elem().IsZero()) {
-		return nil, failure
-	}
-	payload, err := json.Marshal(result)
-	if err != nil {
-		return nil, errors.Join(failure, fmt.Errorf("encode the result: %w", err))
-	}
-	if string(payload) == "null" {
-		return nil, failure
-	}
-	return payload, failure
-}
-
-// registry is read without its lock once it is frozen.
-type registry struct {
-	mu     sync.Mutex
-	frozen bool
-	byType map[string]*handler
-}
-
-func (r *registry) add(h *handler) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case r.frozen:
-		return fmt.Errorf("cannot add a handler of %s after Start", h.commandType)
-	case r.byType[string(h.commandType)] != nil:
-		return fmt.Errorf("%s already has a handler", h.commandType)
-	case r.byType == nil:
-		r.byType = map[string]*handler{}
-	}
-	r.byType[string(h.commandType)] = h
-	return nil
-}
-
-// freeze reports false if the registry was frozen before.
-func (r *registry) freeze() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	first := !r.frozen
-	r.frozen = true
-	return first
-}
-
-func (r *registry) types() []string { return slices.Sorted(maps.Keys(r.byType)) }

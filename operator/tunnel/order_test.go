@@ -119,10 +119,14 @@ func TestRepeatsAreDroppedUntilAStreamOpensAfterTheAck(t *testing.T) {
 func TestStreamIsRenewedOnceTooMuchIsRemembered(t *testing.T) {
 	t.Parallel()
 	p := newPlatform(t)
-	o := newOperator(p).start()
+	o := newOperator(p)
+	o.RememberAtMost(2000)
+	o.start()
 	first := p.accept()
-	first.settle()
-	o.FillFinishedIDs()
+	for i := range 2000 {
+		first.command(protocol.CommandPing, fmt.Sprint("early-", i), "{}")
+	}
+	eventually(t, o.RemembersTooMuch, "the acks")
 	for i := range 2000 {
 		first.command(protocol.CommandPing, fmt.Sprint(i), "{}")
 	}

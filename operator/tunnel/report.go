@@ -3,9 +3,11 @@ package tunnel
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/appbahn/tunnel/operator/tunnel/internal/upload"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -52,45 +54,46 @@ func (e *PartialListError) Error() string {
 // Unwrap returns the cause.
 func (e *PartialListError) Unwrap() error { return e.Err }
 
+// uploadSource is an ObjectSource in the uploader's types.
+type uploadSource struct{ ObjectSource }
+
+func (s uploadSource) List(ctx context.Context) (upload.Listing, error) {
+	refs, err := s.ObjectSource.List(ctx)
+	if partial, ok := errors.AsType[*PartialListError](err); ok && len(partial.Kinds) > 0 {
+		return upload.Listing{Refs: refs, FailedKinds: partial.Kinds, Failure: partial}, nil
+	}
+	return upload.Listing{Refs: refs}, err
+}
+
 // ObjectChanged notes that an object of [Config.Objects] was created, changed
 // or deleted. Like the Report methods, it never blocks and works before
 // [Client.Start].
-func (c *Client) ObjectChanged(ref protocol.ObjectRef) {
-	if c.config.Objects != nil {
-		c.events.outbox.markChanged(ref)
-	}
-}
+func (c *Client) ObjectChanged(ref protocol.ObjectRef) { c.uploader.ObjectChanged(ref) }
+
+// CapabilitiesChanged notes that [Config.Capabilities] may have something new
+// to say. The new report reaches the platform ahead of any object that is read
+// after this call. It never blocks, and works before [Client.Start].
+func (c *Client) CapabilitiesChanged() { c.uploader.CapabilitiesChanged() }
 
 // RequestFullSync sends all of [Config.Objects] again. The client does so by
 // itself at start, now and then, and when the platform has lost something.
-func (c *Client) RequestFullSync() { c.events.sync.request(nil) }
+func (c *Client) RequestFullSync() { c.uploader.RequestFullSync() }
 
 // ReportStatus queues a condition change or a warning, and fills in its type.
 // Events wait in bounded memory: in a long outage the oldest are dropped.
 func (c *Client) ReportStatus(event protocol.StatusEvent) {
-	event.Type, event.Message = protocol.EventStatus, clip(event.Message, c.maxTextBytes())
 	if event.Time.IsZero() {
-		event.Time = c.config.Now().Add(-c.api.clockSkew())
+		event.Time = c.platform.Now()
 	}
-	c.reportBuiltIn(&c.events.outbox.status, event)
+	c.uploader.ReportStatus(event)
 }
 
 // ReportApproval queues an audit record of an allowed write. Status events
 // cannot crowd it out.
-func (c *Client) ReportApproval(event protocol.AdmissionApproved) {
-	event.Type = protocol.EventAdmissionApproved
-	if limit := c.config.MaxUploadBytes / 2; len(event.Item.Resource) > limit {
-		ref, _ := protocol.RefOf(event.Item.Resource)
-		event.Item = protocol.ResourceItem{Resource: truncate(ref, event.Item.Resource, limit), Truncated: true}
-	}
-	c.reportBuiltIn(&c.events.outbox.records, event)
-}
+func (c *Client) ReportApproval(event protocol.AdmissionApproved) { c.uploader.ReportApproval(event) }
 
 // ReportDenial queues an audit record of a refused write.
-func (c *Client) ReportDenial(event protocol.AdmissionDenied) {
-	event.Type, event.Reason = protocol.EventAdmissionDenied, clip(event.Reason, c.maxTextBytes())
-	c.reportBuiltIn(&c.events.outbox.records, event)
-}
+func (c *Client) ReportDenial(event protocol.AdmissionDenied) { c.uploader.ReportDenial(event) }
 
 // ReportCustom queues an extension's event, such as acme.example/backup-done,
 // with its payload as JSON. It fails if that does not fit in one upload. An
@@ -103,26 +106,5 @@ func (c *Client) ReportCustom(eventType protocol.EventType, payload any) error {
 	if err != nil {
 		return fmt.Errorf("encode the payload of %s: %w", eventType, err)
 	}
-	return c.queueEvent(&c.events.outbox.records, protocol.CustomEvent{Type: eventType, Payload: encoded})
-}
-
-func (c *Client) maxTextBytes() int { return min(maxMessageBytes, c.config.MaxUploadBytes/8) }
-
-func (c *Client) reportBuiltIn(queue *eventQueue, event any) {
-	if err := c.queueEvent(queue, event); err != nil {
-		c.metrics.eventsDropped(1)
-		c.log.Warn("dropped an event", "error", err)
-	}
-}
-
-func (c *Client) queueEvent(queue *eventQueue, event any) error {
-	encoded, err := json.Marshal(event)
-	if err != nil {
-		return fmt.Errorf("encode the event: %w", err)
-	}
-	if len(encoded) > c.config.MaxUploadBytes-envelopeBytes {
-		return fmt.Errorf("the event's %d bytes do not fit in an upload of %d", len(encoded), c.config.MaxUploadBytes)
-	}
-	c.metrics.eventsDropped(c.events.outbox.push(queue, encoded))
-	return nil
+	return c.uploader.ReportCustom(protocol.CustomEvent{Type: eventType, Payload: encoded})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -72,4 +73,25 @@ func PlatformStatusOf(err error) int {
 		return 0
 	}
 	return StatusOf(err)
+}
+
+// RefusesContent reports whether the same body would be refused again.
+func RefusesContent(err error) bool {
+	return StatusOf(err) == http.StatusRequestEntityTooLarge || PlatformStatusOf(err) == http.StatusBadRequest
+}
+
+// IsFirewalled reports a proxy's 403, which may be for the body or for any request.
+func IsFirewalled(err error) bool {
+	return StatusOf(err) == http.StatusForbidden && PlatformStatusOf(err) == 0
+}
+
+// MaxRetryAfter bounds the delay that the platform or a proxy can ask for.
+const MaxRetryAfter = 5 * time.Minute
+
+// RetryAfter returns the delay that a refusal asks for, or 0.
+func RetryAfter(err error) time.Duration {
+	if problem, ok := errors.AsType[*protocol.Problem](err); ok {
+		return min(problem.RetryAfter, MaxRetryAfter)
+	}
+	return 0
 }

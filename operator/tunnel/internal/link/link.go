@@ -60,7 +60,9 @@ type Call struct {
 	// Path is below the tunnel API's root.
 	Path string
 	// Token may be empty.
-	Token   string
+	Token string
+	// Request is for the caller that signs the call, which encodes it as Body.
+	Request any
 	Body    []byte
 	Timeout time.Duration
 	// Reply takes the JSON of a 200. When it is nil, only a 204 is a success.

@@ -74,7 +74,7 @@ func (l *Link) ReloadCA() error {
 	}
 	text, err := os.ReadFile(l.config.CAFile)
 	if err != nil {
-		return fmt.Errorf("read the CA file: %w", err)
+		return fmt.Errorf("read the CA file (Config.CAFile): %w", err)
 	}
 	if old := l.pool.Load(); old.roots != nil && bytes.Equal(text, old.caText) {
 		return nil
@@ -82,7 +82,7 @@ func (l *Link) ReloadCA() error {
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	roots := x509.NewCertPool()
 	if err != nil || !roots.AppendCertsFromPEM(token.NormalizePEM(decoded)) {
-		return fmt.Errorf("the CA file %s holds no PEM certificate", l.config.CAFile)
+		return fmt.Errorf("the CA file %s (Config.CAFile) holds no PEM certificate", l.config.CAFile)
 	}
 	l.pool.Swap(l.newPool(text, roots)).transport.CloseIdleConnections()
 	return nil

@@ -14,17 +14,16 @@ import (
 func parseBaseURL(text string, allowHTTP bool) (*url.URL, error) {
 	text = strings.TrimSpace(text)
 	if text == "" {
-		return nil, errors.New("the platform's URL is not set")
+		return nil, errors.New("the platform's URL is not set: set Config.PlatformURL")
 	}
 	base, err := url.Parse(text)
 	switch {
 	case err != nil, base.Scheme != "http" && base.Scheme != "https", base.Hostname() == "":
-		return nil, errors.New("the platform's URL must look like https://host[:port][/prefix]")
+		return nil, errors.New("Config.PlatformURL must look like https://host[:port][/prefix]")
 	case base.User != nil || base.RawQuery != "" || base.Fragment != "":
-		return nil, errors.New("the platform's URL cannot have a user, a query or a fragment")
+		return nil, errors.New("Config.PlatformURL cannot have a user, a query or a fragment")
 	case base.Scheme == "http" && !allowHTTP && !isLocal(base.Hostname()):
-		return nil, fmt.Errorf("http:// would send tokens and Secrets to %s in the clear: use https://, "+
-			"or set OPERATOR_TUNNEL_ALLOWHTTP=true (AllowHTTP in Go)", base.Hostname())
+		return nil, fmt.Errorf("http:// would send tokens and Secrets to %s in the clear: use https://, or set Config.AllowHTTP=true", base.Hostname())
 	}
 	return base, nil
 }
