@@ -16,12 +16,12 @@ func (p *replica) audit(filter admin.AuditFilter) []admin.AuditEntry {
 	return must(p.admin.ListAudit(p.ctx, filter, admin.Page{}))(p.t).Items
 }
 
-// story returns a part of the trail, oldest first.
-func (p *replica) story(filter admin.AuditFilter, tell func(admin.AuditEntry) string) []string {
+// auditTrail returns a part of the trail, oldest first.
+func (p *replica) auditTrail(filter admin.AuditFilter, tell func(admin.AuditEntry) string) []string {
 	p.t.Helper()
-	story := each(p.audit(filter), tell)
-	slices.Reverse(story)
-	return story
+	auditTrail := each(p.audit(filter), tell)
+	slices.Reverse(auditTrail)
+	return auditTrail
 }
 
 func TestEveryAdminActionIsAuditedUnderItsActor(t *testing.T) {
@@ -50,7 +50,7 @@ func TestEveryAdminActionIsAuditedUnderItsActor(t *testing.T) {
 		must(ci.RevokeCluster(ctx, "prod"))(t)
 		require.NoError(t, ci.DeleteCluster(ctx, "prod"))
 
-		actions := p.story(admin.AuditFilter{Actor: "ci"}, func(e admin.AuditEntry) string { return e.Action })
+		actions := p.auditTrail(admin.AuditFilter{Actor: "ci"}, func(e admin.AuditEntry) string { return e.Action })
 		require.Equal(t, []string{
 			"cluster.approve", "key.reject", "cluster.label", "admin-config.set", "quota-rbac.set", "command.enqueue", "command.cancel",
 			"rollout.create", "rollout.cancel", "join-token.create", "join-token.revoke", "admin-token.create", "admin-token.revoke",
@@ -62,7 +62,7 @@ func TestEveryAdminActionIsAuditedUnderItsActor(t *testing.T) {
 		for action, target := range map[string]string{
 			"cluster.approve": o.fingerprint(), "command.enqueue": command, "rollout.cancel": rollout, "join-token.revoke": joinToken,
 		} {
-			require.Equal(t, []string{target}, p.story(admin.AuditFilter{Action: action}, func(e admin.AuditEntry) string { return e.Target }))
+			require.Equal(t, []string{target}, p.auditTrail(admin.AuditFilter{Action: action}, func(e admin.AuditEntry) string { return e.Target }))
 		}
 	})
 }
@@ -72,7 +72,7 @@ func TestKeyChangesWithNoAdminAreAuditedToo(t *testing.T) {
 		tell := func(e admin.AuditEntry) string { return e.Actor + " " + e.Action }
 		joinToken := must(p.admin.CreateJoinToken(p.ctx, admin.JoinTokenRequest{}))(t)
 		p.operator("edge").join(joinToken.Token)
-		require.Equal(t, []string{"join-token:" + joinToken.ID + " cluster.approve"}, p.story(admin.AuditFilter{ClusterName: "edge"}, tell))
+		require.Equal(t, []string{"join-token:" + joinToken.ID + " cluster.approve"}, p.auditTrail(admin.AuditFilter{ClusterName: "edge"}, tell))
 
 		o := p.operator("local")
 		p.setLocalKey(o.publicKey())
@@ -85,6 +85,6 @@ func TestKeyChangesWithNoAdminAreAuditedToo(t *testing.T) {
 		}
 		require.Equal(t, []string{
 			"system:local-key cluster.approve", p.actor() + " command.enqueue", "operator:local key.next", "operator:local key.rotate",
-		}, p.story(admin.AuditFilter{ClusterName: "local"}, tell))
+		}, p.auditTrail(admin.AuditFilter{ClusterName: "local"}, tell))
 	})
 }

@@ -47,8 +47,9 @@ type Config struct {
 	// the name. With an error the operator asks again later.
 	Approve func(context.Context, Registration) (bool, error)
 
-	// Keepalive is K, 15 s by default. A shorter one notices a lost cluster
-	// sooner and costs more when idle. It must stay under every proxy's idle limit.
+	// Keepalive is the keepalive interval, the longest silence on a stream: 15 s by
+	// default. A shorter one notices a lost cluster sooner and costs more when
+	// idle. It must stay under every proxy's idle limit.
 	Keepalive time.Duration
 	// Retention is how long final commands, and so their idempotency keys, and
 	// status events are kept: 7 days by default.
@@ -113,6 +114,8 @@ func DefaultConfig() Config {
 	}
 }
 
+// complete gives each zero field its default, and names every field that is out of
+// range.
 func (c *Config) complete() error {
 	defaults := DefaultConfig()
 	c.Logger = cmp.Or(c.Logger, slog.Default())
@@ -143,7 +146,8 @@ func (c *Config) complete() error {
 const minKeepalive = 100 * time.Millisecond
 
 func fill[T ~int | ~int64](name string, value *T, fallback T) error {
-	if *value = cmp.Or(*value, fallback); *value < 0 {
+	*value = cmp.Or(*value, fallback)
+	if *value < 0 {
 		return fmt.Errorf("platform.Config.%s is negative", name)
 	}
 	return nil

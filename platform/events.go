@@ -56,6 +56,8 @@ func markRetry(err error) error {
 	return err
 }
 
+// eventHandlers holds the embedding program's handlers, which may be added while the
+// platform runs.
 type eventHandlers struct {
 	mu     sync.RWMutex
 	byType map[protocol.EventType]mirror.Handler

@@ -102,7 +102,7 @@ func TestStatusEventsAreCountedAndListedLastSeenFirst(t *testing.T) {
 
 		events := o.events(admin.ObjectFilter{})
 		require.Equal(t, []string{"c", "a", "b"}, each(events, func(e admin.Event) string { return e.Object.Name }))
-		require.WithinDuration(t, time.Now(), events[0].LastSeenAt, patience)
+		require.WithinDuration(t, time.Now(), events[0].LastSeenAt, waitTimeout)
 		require.Equal(t, []admin.Event{{
 			Object: configMapRef("a"), Severity: protocol.SeverityWarning, Reason: "BackOff", Message: "crashed",
 			Count: 2, FirstSeenAt: first, LastSeenAt: later,

@@ -3,6 +3,7 @@ module github.com/appbahn/tunnel/platform
 go 1.26.0
 
 require (
+	github.com/cenkalti/backoff/v5 v5.0.3
 	github.com/getkin/kin-openapi v0.154.0
 	github.com/gofrs/flock v0.13.2
 	github.com/labstack/echo/v4 v4.16.6

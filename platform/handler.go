@@ -66,7 +66,8 @@ func (p *Platform) tunnelAPI() *tunnelapi.API {
 	}
 }
 
-// adminAPI accepts the console's cookie only where the console is served.
+// adminAPI returns the admin API's handlers. They accept the console's cookie only if
+// pages is not nil.
 func (p *Platform) adminAPI(pages *console.Console) *adminapi.API {
 	return &adminapi.API{
 		AdminConfig: policy.New[protocol.AdminConfig](p.store, p.bus.Changed), QuotaRBAC: policy.New[protocol.QuotaRBAC](p.store, p.bus.Changed),
@@ -79,7 +80,7 @@ func (p *Platform) adminAPI(pages *console.Console) *adminapi.API {
 		Authenticate: func(r *http.Request) (admin.Principal, error) {
 			switch {
 			case p.config.AuthenticateAdmin != nil:
-				return p.askEmbedder(r)
+				return p.authenticateWithHook(r)
 			case pages != nil && r.Header.Get(echo.HeaderAuthorization) == "" && len(r.Cookies()) > 0:
 				return pages.Authenticate(r)
 			default:
@@ -89,9 +90,11 @@ func (p *Platform) adminAPI(pages *console.Console) *adminapi.API {
 	}
 }
 
-func (p *Platform) askEmbedder(r *http.Request) (admin.Principal, error) {
+// authenticateWithHook asks Config.AuthenticateAdmin. Its problems are the reply, and
+// its other errors refuse the caller.
+func (p *Platform) authenticateWithHook(r *http.Request) (admin.Principal, error) {
 	principal, err := p.config.AuthenticateAdmin(r)
-	if _, worded := errors.AsType[*protocol.Problem](err); err != nil && !worded {
+	if _, isProblem := errors.AsType[*protocol.Problem](err); err != nil && !isProblem {
 		err = refusal.Unauthenticated("%v", err)
 	}
 	// With no name its commands would pass for the platform's own, and go unaudited.

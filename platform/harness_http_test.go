@@ -14,8 +14,8 @@ import (
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-// patience is how long a test waits for what should happen at once.
-const patience = time.Minute
+// waitTimeout is how long a test waits for what should happen at once.
+const waitTimeout = time.Minute
 
 // must unwraps a call's result: must(client.Info(ctx))(t).
 func must[T any](value T, err error) func(testing.TB) T {
@@ -31,7 +31,7 @@ func errorOf[T any](_ T, err error) error { return err }
 // eventually asks from the test's own goroutine, so that holds may use require.
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for tick := time.Tick(25 * time.Millisecond); !holds(); <-tick {
 		require.True(t, time.Now().Before(deadline), "timed out waiting until %s", what)
 	}

@@ -60,7 +60,7 @@ func (s *stream) close() { _ = s.body.Close() }
 // read returns the next frame, or false at the stream's end.
 func (s *stream) read() (sse.Frame, bool) {
 	s.t.Helper()
-	watchdog := time.AfterFunc(patience, s.close)
+	watchdog := time.AfterFunc(waitTimeout, s.close)
 	frame, err := s.reader.Next()
 	require.True(s.t, watchdog.Stop(), "the stream neither sent a frame nor ended")
 	if err != nil {
@@ -73,7 +73,7 @@ func (s *stream) read() (sse.Frame, bool) {
 // readBut skips frames of the given names.
 func (s *stream) readBut(skipped ...string) (sse.Frame, bool) {
 	s.t.Helper()
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(waitTimeout); ; {
 		if frame, open := s.read(); !open || !slices.Contains(skipped, frame.Event) {
 			return frame, open
 		}

@@ -29,7 +29,7 @@ func TestTheMirrorFollowsTheOrderOfReportsNotResourceVersions(t *testing.T) {
 		require.Len(t, resources, 1, "two versions of one group name one object")
 		got := resources[0]
 		require.JSONEq(t, string(protocol.MarkIncomplete([]byte(last))), string(got.Resource))
-		require.WithinDuration(t, time.Now(), got.ObservedAt, patience)
+		require.WithinDuration(t, time.Now(), got.ObservedAt, waitTimeout)
 		require.Equal(t, admin.Resource{
 			APIVersion: "tunnel.appbahn.eu/v2", Kind: "App", Namespace: "shop", Name: "web", UID: "u", Generation: 4, Truncated: true,
 			Resource: got.Resource, ObservedAt: got.ObservedAt, Readiness: got.Readiness, ReadinessMessage: got.ReadinessMessage,

@@ -72,6 +72,7 @@ func New(ctx context.Context, config Config) (*Platform, error) {
 	return p, nil
 }
 
+// wire builds the services, each after those that it uses.
 func (p *Platform) wire() {
 	config, limits := p.config, p.config.Limits
 	p.bus = wake.New(p.store, config.Logger, p.metrics.WakeupsWorking)

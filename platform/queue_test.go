@@ -100,7 +100,7 @@ func TestACommandPastItsTTLIsNotDelivered(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, p *replica) {
 		o := p.approved("prod")
 		brief, lasting := p.enqueue("prod", admin.CommandRequest{Type: protocol.CommandPing, TTLSeconds: 1}), p.ping("prod")
-		expired := must(p.admin.GetCommand(p.ctx, brief, patience))(t)
+		expired := must(p.admin.GetCommand(p.ctx, brief, waitTimeout))(t)
 		require.Equal(t, admin.StateExpired, expired.State)
 		require.False(t, expired.MayStillRun)
 		require.False(t, expired.FinishedAt.Before(expired.ExpiresAt))

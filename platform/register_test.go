@@ -28,7 +28,7 @@ func TestANewKeyWaitsForAnAdmin(t *testing.T) {
 		response := okAs[protocol.RegisterResponse](p.register(o.registration()))
 		require.Equal(t, "prod", response.ClusterName)
 		require.Equal(t, protocol.StatusPending, response.Status)
-		require.WithinDuration(t, time.Now(), response.ServerTime, patience)
+		require.WithinDuration(t, time.Now(), response.ServerTime, waitTimeout)
 
 		first := o.cluster()
 		require.Equal(t, protocol.StatusPending, o.register())

@@ -22,7 +22,7 @@ func TestAStreamBeginsWithHelloAndSetsTheClustersDetails(t *testing.T) {
 		require.NotEmpty(t, hello.SessionID)
 		require.Equal(t, int(longKeepalive.Seconds()), hello.KeepaliveSeconds)
 		require.Subset(t, hello.Features, []string{protocol.FeatureBatchAck, protocol.FeaturePoll, protocol.FeatureGzip})
-		require.WithinDuration(t, time.Now(), hello.ServerTime, patience)
+		require.WithinDuration(t, time.Now(), hello.ServerTime, waitTimeout)
 
 		got := o.cluster()
 		require.Equal(t, &admin.Cluster{
@@ -33,7 +33,7 @@ func TestAStreamBeginsWithHelloAndSetsTheClustersDetails(t *testing.T) {
 			PendingKeys: []admin.PendingKey{}, Labels: map[string]string{},
 			LastHeartbeatAt: got.LastHeartbeatAt, ConnectedAt: got.ConnectedAt, CreatedAt: got.CreatedAt,
 		}, got)
-		require.WithinDuration(t, time.Now(), got.LastHeartbeatAt, patience)
+		require.WithinDuration(t, time.Now(), got.LastHeartbeatAt, waitTimeout)
 	})
 }
 

@@ -41,7 +41,7 @@ func TestEveryTunnelCallNeedsAGoodToken(t *testing.T) {
 			for call, err := range guardedCalls(o, authorization) {
 				require.Error(t, err, "%s with %s", call, name)
 				problem := requireProblem(t, err, http.StatusUnauthorized, protocol.CodeUnauthenticated)
-				require.WithinDuration(t, time.Now(), problem.ServerTime, patience)
+				require.WithinDuration(t, time.Now(), problem.ServerTime, waitTimeout)
 			}
 		}
 		o.post(protocol.PathCheck, "{}", withHeader("Authorization", "bearer "+o.bearer)).is(http.StatusOK)

@@ -22,7 +22,7 @@ func (p *replica) send(format string, args ...any) func() *http.Response {
 	conn := must(net.Dial("tcp", strings.TrimPrefix(p.url, "http://")))(p.t)
 	p.t.Cleanup(func() { _ = conn.Close() })
 	require.NoError(p.t, conn.(*net.TCPConn).SetReadBuffer(socketBytes))
-	require.NoError(p.t, conn.SetDeadline(time.Now().Add(2*patience)))
+	require.NoError(p.t, conn.SetDeadline(time.Now().Add(2*waitTimeout)))
 	must(fmt.Fprintf(conn, format, args...))(p.t)
 	return func() *http.Response {
 		response, err := http.ReadResponse(bufio.NewReader(conn), nil)

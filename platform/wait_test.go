@@ -20,7 +20,7 @@ func (p *replica) hold(method, path string, body any) func() reply {
 		select {
 		case r := <-replies:
 			return r
-		case <-time.After(patience):
+		case <-time.After(waitTimeout):
 			require.FailNow(p.t, "the wait did not end", "%s %s", method, path)
 			return reply{}
 		}

@@ -53,6 +53,8 @@ func (s *Service) Authenticate(ctx context.Context, secret string) (admin.Princi
 	return s.holder(ctx, apitoken.Hash(secret))
 }
 
+// holder returns whose admin token has that hash, unless it is unknown, revoked or
+// expired.
 func (s *Service) holder(ctx context.Context, hash string) (admin.Principal, error) {
 	if subtle.ConstantTimeCompare([]byte(hash), []byte(s.bootstrapHash)) == 1 {
 		return admin.Principal{Name: bootstrapName, Role: admin.RoleAdmin}, nil
@@ -71,7 +73,8 @@ func (s *Service) holder(ctx context.Context, hash string) (admin.Principal, err
 	return admin.Principal{Name: token.Name, Role: token.Role}, nil
 }
 
-// lookUp runs a query for a caller who has proved nothing yet.
+// lookUp runs a query for a caller who has proved nothing yet, within their share of the
+// pool.
 func lookUp[T any](ctx context.Context, s *Service, hash string, query func(context.Context, string) (T, error)) (found T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
@@ -115,7 +118,7 @@ func (s *Service) SignOut(ctx context.Context, secret string) error {
 	return err
 }
 
-// TTL reads a ttlSeconds field.
+// TTL checks a ttlSeconds field and returns it as a duration.
 func TTL(seconds int64) (time.Duration, error) {
 	const tenYears = 10 * 365 * 24 * 60 * 60
 	if seconds < 0 || seconds > tenYears {

@@ -2,8 +2,12 @@
 package adminapi
 
 import (
+	"cmp"
 	"context"
 	"net/http"
+	"net/url"
+	"strconv"
+	"time"
 
 	"github.com/labstack/echo/v4"
 
@@ -57,9 +61,9 @@ func (a *API) Register(e *echo.Echo) {
 	add(http.MethodPost, "/clusters/:cluster/revoke", a.revokeCluster)
 	add(http.MethodPatch, "/clusters/:cluster/labels", a.labelCluster)
 
-	add(http.MethodGet, "/clusters/:cluster/resources", aboutObjects(a.Readiness.Resources))
-	add(http.MethodGet, "/clusters/:cluster/events", aboutObjects(a.Mirror.Events))
-	add(http.MethodGet, "/clusters/:cluster/admissions", aboutObjects(a.Mirror.Admissions))
+	add(http.MethodGet, "/clusters/:cluster/resources", listByObject(a.Readiness.Resources))
+	add(http.MethodGet, "/clusters/:cluster/events", listByObject(a.Mirror.Events))
+	add(http.MethodGet, "/clusters/:cluster/admissions", listByObject(a.Mirror.Admissions))
 	add(http.MethodGet, "/clusters/:cluster/usage", a.usage)
 	add(http.MethodGet, "/clusters/:cluster/kinds", a.kinds)
 	add(http.MethodGet, "/clusters/:cluster/admin-config", getSnapshot(a.AdminConfig))
@@ -88,10 +92,11 @@ func (a *API) Register(e *echo.Echo) {
 	add(http.MethodPost, "/admin-tokens/:id/revoke", byID(a.Access.RevokeAdminToken))
 }
 
-// authorized lets a viewer read and an admin do anything, so no route can be added without a check.
+// authorized wraps every route. It authenticates the caller, and lets a viewer read and
+// an admin do anything.
 func (a *API) authorized(handle func(call) error) echo.HandlerFunc {
 	return func(c echo.Context) error {
-		ctx, cancel := web.Work(c, 0)
+		ctx, cancel := web.WorkContext(c, 0)
 		principal, err := a.Authenticate(c.Request().WithContext(ctx))
 		cancel()
 		if err != nil {
@@ -123,4 +128,81 @@ func (a *API) listAudit(c call) error {
 	return list(c, func(ctx context.Context, page admin.Page) (*admin.List[admin.AuditEntry], error) {
 		return a.Audit.List(ctx, filter, page)
 	})
+}
+
+// call is a request that its principal may make.
+type call struct {
+	echo.Context
+	principal admin.Principal
+	actor     string
+	// cluster is a valid name on the routes that have one.
+	cluster string
+}
+
+// id returns the route's :id parameter, unescaped.
+func (c call) id() string {
+	// echo leaves a parameter escaped when the path has escapes that Go would not have made.
+	if id, err := url.PathUnescape(c.Param("id")); err == nil && c.Request().URL.RawPath != "" {
+		return id
+	}
+	return c.Param("id")
+}
+
+// wait returns how long the caller lets the reply be held, cut to the limit.
+func (c call) wait() (time.Duration, error) {
+	wait, err := time.ParseDuration(cmp.Or(c.QueryParam("wait"), "0"))
+	if err != nil || wait < 0 {
+		return 0, refusal.Invalid("wait must be a duration such as 10s, not %.40q", c.QueryParam("wait"))
+	}
+	return min(wait, admin.MaxWait), nil
+}
+
+func (c call) flag(name string) (bool, error) {
+	set, err := strconv.ParseBool(cmp.Or(c.QueryParam(name), "false"))
+	if err != nil {
+		return false, refusal.Invalid("%s must be true or false, not %.40q", name, c.QueryParam(name))
+	}
+	return set, nil
+}
+
+// page returns the page asked for, with its size cut to the limit.
+func (c call) page() (admin.Page, error) {
+	size, err := strconv.Atoi(cmp.Or(c.QueryParam("pageSize"), "0"))
+	if err != nil || size < 0 {
+		return admin.Page{}, refusal.Invalid("pageSize must be a number from 1 to %d, not %.40q", admin.MaxPageSize, c.QueryParam("pageSize"))
+	}
+	return admin.Page{Size: min(cmp.Or(size, admin.DefaultPageSize), admin.MaxPageSize), Token: c.QueryParam("pageToken")}, nil
+}
+
+// list answers with one page.
+func list[Page any](c call, read func(context.Context, admin.Page) (*Page, error)) error {
+	page, err := c.page()
+	if err != nil {
+		return err
+	}
+	return web.Reply(c, func(ctx context.Context) (*Page, error) { return read(ctx, page) })
+}
+
+// paged makes a route of a list that takes no filter.
+func paged[T any](read func(context.Context, admin.Page) (*admin.List[T], error)) func(call) error {
+	return func(c call) error { return list(c, read) }
+}
+
+// byID makes a route of an action on what :id names.
+func byID[T any](act func(ctx context.Context, actor, id string) (T, error)) func(call) error {
+	return func(c call) error {
+		return web.Reply(c, func(ctx context.Context) (T, error) { return act(ctx, c.actor, c.id()) })
+	}
+}
+
+// create makes a route that decodes a request and answers 201 with what it made.
+func create[Request, T any](body web.Body, act func(ctx context.Context, actor string, request Request) (T, error)) func(call) error {
+	return func(c call) error {
+		request, err := web.Decode[Request](c, body)
+		if err != nil {
+			return err
+		}
+		return web.ReplyAs(c, 0, func(ctx context.Context) (T, error) { return act(ctx, c.actor, request) },
+			func(T) int { return http.StatusCreated })
+	}
 }

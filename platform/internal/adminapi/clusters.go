@@ -38,17 +38,18 @@ func (a *API) revokeCluster(c call) error {
 	return web.Reply(c, func(ctx context.Context) (*admin.Cluster, error) { return a.Clusters.Revoke(ctx, c.actor, c.cluster) })
 }
 
-func (a *API) approveCluster(c call) error { return a.judgeKey(c, a.Clusters.Approve) }
+func (a *API) approveCluster(c call) error { return a.decideOnKey(c, a.Clusters.Approve) }
 
-func (a *API) rejectKey(c call) error { return a.judgeKey(c, a.Clusters.Reject) }
+func (a *API) rejectKey(c call) error { return a.decideOnKey(c, a.Clusters.Reject) }
 
-func (a *API) judgeKey(c call, judge func(ctx context.Context, actor, name, fingerprint string) (*admin.Cluster, error)) error {
+// decideOnKey approves or rejects the key that the body names.
+func (a *API) decideOnKey(c call, decide func(ctx context.Context, actor, name, fingerprint string) (*admin.Cluster, error)) error {
 	request, err := web.Decode[admin.KeyRequest](c, a.Body)
 	if err != nil {
 		return err
 	}
 	return web.Reply(c, func(ctx context.Context) (*admin.Cluster, error) {
-		return judge(ctx, c.actor, c.cluster, request.Fingerprint)
+		return decide(ctx, c.actor, c.cluster, request.Fingerprint)
 	})
 }
 
@@ -62,7 +63,9 @@ func (a *API) labelCluster(c call) error {
 	})
 }
 
-func aboutObjects[T any](read func(context.Context, string, admin.ObjectFilter, admin.Page) (*admin.List[T], error)) func(call) error {
+// listByObject makes a route of a cluster's list that is filtered by kind, namespace and
+// name.
+func listByObject[T any](read func(context.Context, string, admin.ObjectFilter, admin.Page) (*admin.List[T], error)) func(call) error {
 	return func(c call) error {
 		filter := admin.ObjectFilter{Kind: c.QueryParam("kind"), Namespace: c.QueryParam("namespace"), Name: c.QueryParam("name")}
 		return list(c, func(ctx context.Context, page admin.Page) (*admin.List[T], error) {

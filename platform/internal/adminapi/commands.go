@@ -12,6 +12,8 @@ import (
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
+// queueRequest returns the command that the body and headers describe, and how long to
+// wait for it.
 func (c call) queueRequest(body admin.CommandRequest) (request queue.Request, wait time.Duration, err error) {
 	request = queue.Request{Type: body.Type, Payload: body.Payload, Actor: c.actor, IdempotencyKey: c.Request().Header.Get("Idempotency-Key")}
 	if request.TTL, err = access.TTL(body.TTLSeconds); err != nil {
@@ -29,8 +31,9 @@ func acceptedStatus(wait time.Duration, final bool) int {
 	return http.StatusAccepted
 }
 
-// held answers 200 after a wait, whatever state it ends in.
-func held[T any](c call, read func(ctx context.Context, id string, wait time.Duration) (T, error)) error {
+// longPoll answers 200 with what read returns after the caller's wait, whatever state
+// that is in.
+func longPoll[T any](c call, read func(ctx context.Context, id string, wait time.Duration) (T, error)) error {
 	wait, err := c.wait()
 	if err != nil {
 		return err
@@ -70,11 +73,11 @@ func (a *API) createRollout(c call) error {
 		func(rollout *admin.Rollout) int { return acceptedStatus(wait, rollout.Done) })
 }
 
-func (a *API) getCommand(c call) error { return held(c, a.Queue.Get) }
+func (a *API) getCommand(c call) error { return longPoll(c, a.Queue.Get) }
 
-func (a *API) getRollout(c call) error { return held(c, a.Rollouts.Get) }
+func (a *API) getRollout(c call) error { return longPoll(c, a.Rollouts.Get) }
 
-func (a *API) getCommandReadiness(c call) error { return held(c, a.Readiness.OfCommand) }
+func (a *API) getCommandReadiness(c call) error { return longPoll(c, a.Readiness.OfCommand) }
 
 func (a *API) listRolloutReadiness(c call) error {
 	filter, err := c.commandFilter()
@@ -85,7 +88,7 @@ func (a *API) listRolloutReadiness(c call) error {
 	if err != nil {
 		return err
 	}
-	return held(c, func(ctx context.Context, id string, wait time.Duration) (*admin.List[admin.ChangeReadiness], error) {
+	return longPoll(c, func(ctx context.Context, id string, wait time.Duration) (*admin.List[admin.ChangeReadiness], error) {
 		return a.Readiness.OfRollout(ctx, id, filter, page, wait)
 	})
 }

@@ -36,7 +36,7 @@ func (s *Service) change(ctx context.Context, name string, act func(tx *store.St
 func (s *Service) Approve(ctx context.Context, actor, name, fingerprint string) (*admin.Cluster, error) {
 	return s.change(ctx, name, func(tx *store.Store, cluster *store.Cluster) error {
 		key := publicKey{pem: cluster.PublicKey, fingerprint: cluster.Fingerprint}
-		if key.fingerprint == "" || key.fingerprint != normalFingerprint(fingerprint) {
+		if key.fingerprint == "" || key.fingerprint != normalizeFingerprint(fingerprint) {
 			offered, err := offeredKey(ctx, tx, name, fingerprint)
 			if err != nil {
 				return err
@@ -55,10 +55,13 @@ func (s *Service) Approve(ctx context.Context, actor, name, fingerprint string) 
 	})
 }
 
-func normalFingerprint(typed string) string { return strings.ToLower(strings.TrimSpace(typed)) }
+func normalizeFingerprint(typed string) string { return strings.ToLower(strings.TrimSpace(typed)) }
 
+// offeredKey returns the name's pending or rejected key with that fingerprint, or a
+// refusal.
 func offeredKey(ctx context.Context, tx *store.Store, name, fingerprint string) (*store.OfferedKey, error) {
-	if fingerprint = normalFingerprint(fingerprint); fingerprint == "" {
+	fingerprint = normalizeFingerprint(fingerprint)
+	if fingerprint == "" {
 		return nil, refusal.Invalid("fingerprint is missing")
 	}
 	keys, err := tx.OfferedKeys(ctx, name)
@@ -69,12 +72,14 @@ func offeredKey(ctx context.Context, tx *store.Store, name, fingerprint string) 
 		"cluster %s has no pending key with the fingerprint %.80q", name, fingerprint)
 }
 
+// approve makes key the locked cluster's only one, and ends the session of any key that
+// it replaces.
 func approve(ctx context.Context, tx *store.Store, cluster *store.Cluster, key publicKey, approver admin.Approver, actor string) error {
 	entry := store.AuditEntry{Actor: actor, Action: "cluster.approve", ClusterName: cluster.Name, Target: key.fingerprint}
 	if cluster.Fingerprint != "" && cluster.Fingerprint != key.fingerprint {
 		entry.Detail = "replaces " + cluster.Fingerprint
 		cluster.InstanceID = ""
-		cutOff(cluster, store.ReasonKeyReplaced)
+		endSession(cluster, store.ReasonKeyReplaced)
 	}
 	cluster.Status, cluster.ApprovedBy = protocol.StatusApproved, approver
 	cluster.PublicKey, cluster.Fingerprint = key.pem, key.fingerprint
@@ -85,8 +90,8 @@ func approve(ctx context.Context, tx *store.Store, cluster *store.Cluster, key p
 	return save(ctx, tx, cluster, entry)
 }
 
-// cutOff ends the session, and a rotation that the present key began.
-func cutOff(cluster *store.Cluster, reason string) {
+// endSession clears the cluster's session, and a rotation that its present key began.
+func endSession(cluster *store.Cluster, reason string) {
 	if cluster.SessionID != "" {
 		cluster.LastUplinkAt = new(dbtime.Now())
 	}
@@ -94,6 +99,7 @@ func cutOff(cluster *store.Cluster, reason string) {
 	cluster.NextPublicKey, cluster.NextFingerprint = "", ""
 }
 
+// save writes a locked cluster back, with its entry in the audit trail.
 func save(ctx context.Context, tx *store.Store, cluster *store.Cluster, entry store.AuditEntry) error {
 	if err := tx.SaveCluster(ctx, cluster); err != nil {
 		return err
@@ -131,10 +137,10 @@ func (s *Service) Revoke(ctx context.Context, actor, name string) (*admin.Cluste
 	return s.change(ctx, name, func(tx *store.Store, cluster *store.Cluster) error {
 		if cluster.Status == protocol.StatusPending {
 			keys, err := tx.OfferedKeys(ctx, name)
-			if err == nil {
-				err = reject(ctx, tx, keys...)
-			}
 			if err != nil {
+				return err
+			}
+			if err := reject(ctx, tx, keys...); err != nil {
 				return err
 			}
 		}
@@ -142,7 +148,7 @@ func (s *Service) Revoke(ctx context.Context, actor, name string) (*admin.Cluste
 		if err := rememberRefusedKeys(ctx, tx, cluster); err != nil {
 			return err
 		}
-		cutOff(cluster, "revoked")
+		endSession(cluster, "revoked")
 		return save(ctx, tx, cluster, store.AuditEntry{Actor: actor, Action: "cluster.revoke", ClusterName: name, Target: cluster.Fingerprint})
 	})
 }
@@ -185,8 +191,9 @@ func (s *Service) Delete(ctx context.Context, actor, name string) error {
 		}
 		return s.bus.ChangedOnCommit(ctx, tx, name)
 	})
-	if err == nil {
-		s.bus.Changed(name)
+	if err != nil {
+		return OrNotFound(name, err)
 	}
-	return OrNotFound(name, err)
+	s.bus.Changed(name)
+	return nil
 }

@@ -29,7 +29,7 @@ func ValidateLabels(set map[string]string) error {
 	return nil
 }
 
-// ParseSelector returns nil for a blank selector.
+// ParseSelector reads a Kubernetes label selector. It returns nil for a blank one.
 func ParseSelector(text string) (selector labels.Selector, err error) {
 	if strings.TrimSpace(text) == "" {
 		return selector, nil

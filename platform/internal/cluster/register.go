@@ -1,12 +1,13 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/appbahn/tunnel/platform/internal/apitoken"
 	"github.com/appbahn/tunnel/platform/internal/dbtime"
@@ -39,7 +40,9 @@ func parseKey(text string) (publicKey, error) {
 	return publicKey{pem: string(token.EncodePublicKey(key)), fingerprint: token.Fingerprint(key)}, nil
 }
 
-// Register answers POST /register.
+// Register returns the status of an operator's key. A new key is approved at once if it
+// is the local operator's, has a join token or passes the embedding program's rule. Any
+// other waits for an admin.
 func (s *Service) Register(ctx context.Context, request protocol.RegisterRequest) (*protocol.RegisterResponse, error) {
 	if err := protocol.ValidateClusterName(request.ClusterName); err != nil {
 		return nil, refusal.Invalid("%v", err)
@@ -65,32 +68,35 @@ func (s *Service) Register(ctx context.Context, request protocol.RegisterRequest
 	}, nil
 }
 
+// decide returns the key's status, after approving it or listing it as pending if it is
+// new.
 func (s *Service) decide(ctx context.Context, r *registration) (protocol.ClusterStatus, error) {
-	// A key that the name already has never queues behind strangers.
-	identity, err := s.prompt.Do(ctx, r.ClusterName)
+	// A key that the name already has never queues behind unknown keys.
+	identity, err := s.urgentReads.Do(ctx, r.ClusterName)
 	if err != nil {
 		return "", err
 	}
 	if identity != nil && (identity.Fingerprint == r.key.fingerprint || identity.NextFingerprint == r.key.fingerprint) {
 		return identity.Status, nil
 	}
-	if err := s.gatherGrounds(ctx, r, identity == nil || identity.Status == protocol.StatusPending); err != nil {
+	if err := s.findApprovers(ctx, r, identity == nil || identity.Status == protocol.StatusPending); err != nil {
 		return "", err
 	}
 	if r.local || r.joinToken != nil || r.ruleAllows {
-		if approved, err := s.approveItself(ctx, r); approved || err != nil {
+		if approved, err := s.autoApprove(ctx, r); approved || err != nil {
 			return protocol.StatusApproved, err
 		}
 	}
-	if err := s.registering.Acquire(ctx, 1); err != nil {
+	if err := s.anonymousSlots.Acquire(ctx, 1); err != nil {
 		return "", err
 	}
-	defer s.registering.Release(1)
+	defer s.anonymousSlots.Release(1)
 	return s.offer(ctx, r)
 }
 
-// gatherGrounds asks the outside world before any row is locked.
-func (s *Service) gatherGrounds(ctx context.Context, r *registration, nameIsFree bool) error {
+// findApprovers notes in r what might approve its key. It asks the embedding program and
+// Kubernetes, so it runs before any row is locked.
+func (s *Service) findApprovers(ctx context.Context, r *registration, nameIsFree bool) error {
 	if s.config.LocalKey != nil {
 		local, err := s.localFingerprint(ctx)
 		if err != nil {
@@ -112,7 +118,8 @@ func (s *Service) gatherGrounds(ctx context.Context, r *registration, nameIsFree
 	return nil
 }
 
-// readLocalFingerprint treats any failure as no match: the operator asks again soon.
+// readLocalFingerprint returns the fingerprint of the local operator's key, or nothing.
+// A failure is only logged, since the operator asks again soon.
 func (s *Service) readLocalFingerprint(ctx context.Context) (string, error) {
 	text, err := s.config.LocalKey(ctx)
 	if err == nil && len(text) == 0 {
@@ -128,11 +135,12 @@ func (s *Service) readLocalFingerprint(ctx context.Context) (string, error) {
 	return key.fingerprint, nil
 }
 
+// findJoinToken notes in r the join token if it is usable, and otherwise why it is not.
 func (s *Service) findJoinToken(ctx context.Context, r *registration, secret string) error {
-	if err := s.registering.Acquire(ctx, 1); err != nil {
+	if err := s.anonymousSlots.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer s.registering.Release(1)
+	defer s.anonymousSlots.Release(1)
 	joinToken, err := s.store.JoinTokenByHash(ctx, apitoken.Hash(secret))
 	switch {
 	case errors.Is(err, store.ErrNotFound):
@@ -151,10 +159,12 @@ func (s *Service) findJoinToken(ctx context.Context, r *registration, secret str
 	return nil
 }
 
-// errNoGrounds rolls back the cluster row that an approval made for nothing.
-var errNoGrounds = errors.New("nothing approves the key")
+// errNoApprover rolls back an automatic approval, with the cluster row that it may have
+// made.
+var errNoApprover = errors.New("nothing approves the key")
 
-func (s *Service) approveItself(ctx context.Context, r *registration) (bool, error) {
+// autoApprove approves the key without an admin, and reports whether it could.
+func (s *Service) autoApprove(ctx context.Context, r *registration) (bool, error) {
 	var approver admin.Approver
 	err := s.store.Tx(ctx, func(tx *store.Store) error {
 		cluster, err := lockOrCreate(ctx, tx, r.ClusterName)
@@ -162,12 +172,12 @@ func (s *Service) approveItself(ctx context.Context, r *registration) (bool, err
 			return err
 		}
 		var actor string
-		if approver, actor, err = r.grounds(ctx, tx, cluster); err != nil {
+		if approver, actor, err = r.chooseApprover(ctx, tx, cluster); err != nil {
 			return err
 		}
 		return approve(ctx, tx, cluster, r.key, approver, actor)
 	})
-	if errors.Is(err, errNoGrounds) {
+	if errors.Is(err, errNoApprover) {
 		return false, nil
 	}
 	if err == nil && approver != "" {
@@ -177,20 +187,25 @@ func (s *Service) approveItself(ctx context.Context, r *registration) (bool, err
 	return err == nil, err
 }
 
-// grounds applies the rules of approval in their order.
-func (r *registration) grounds(ctx context.Context, tx *store.Store, cluster *store.Cluster) (admin.Approver, string, error) {
-	if rejected, err := isRejected(ctx, tx, cluster.Name, r.key.fingerprint); rejected || err != nil {
-		return "", "", cmp.Or(err, errNoGrounds)
+// chooseApprover returns the first that approves the key for this locked cluster: the
+// local key, a join token, or the rule. With none it returns errNoApprover.
+func (r *registration) chooseApprover(ctx context.Context, tx *store.Store, cluster *store.Cluster) (approver admin.Approver, actor string, err error) {
+	offered, err := tx.OfferedKeys(ctx, cluster.Name)
+	if err != nil {
+		return "", "", err
+	}
+	if key := findKey(offered, r.key.fingerprint); key != nil && key.Rejected {
+		return "", "", errNoApprover
 	}
 	revoked, err := tx.IsKeyRevoked(ctx, r.key.fingerprint)
 	if err != nil {
 		return "", "", err
 	}
 	if revoked {
-		// From here on it is a stranger's key, within the limits on pending keys.
+		// From here on it is like any unknown key, within the limits on pending keys.
 		r.local, r.joinToken = false, nil
 		r.detail = "this key was revoked, rejected or retired before, so only an admin can approve it"
-		return "", "", errNoGrounds
+		return "", "", errNoApprover
 	}
 	free := cluster.Status == protocol.StatusPending
 	replaceable := cluster.Status == protocol.StatusApproved && cluster.ApprovedBy == admin.ApprovedByLocalKey
@@ -213,10 +228,11 @@ func (r *registration) grounds(ctx context.Context, tx *store.Store, cluster *st
 	if r.ruleAllows && free {
 		return admin.ApprovedByRule, "system:rule", nil
 	}
-	return "", "", errNoGrounds
+	return "", "", errNoApprover
 }
 
-// lockOrCreate tries again when the name is deleted between its two steps.
+// lockOrCreate returns the locked cluster, which it adds as pending if need be. It tries
+// again when the name is deleted between its two steps.
 func lockOrCreate(ctx context.Context, tx *store.Store, name string) (*store.Cluster, error) {
 	for {
 		if err := tx.CreateCluster(ctx, name); err != nil {
@@ -226,4 +242,105 @@ func lockOrCreate(ctx context.Context, tx *store.Store, name string) (*store.Clu
 			return cluster, err
 		}
 	}
+}
+
+// touchInterval keeps an operator that asks again and again from causing a write each time.
+const touchInterval = 30 * time.Second
+
+func findKey(keys []store.OfferedKey, fingerprint string) *store.OfferedKey {
+	if i := slices.IndexFunc(keys, func(key store.OfferedKey) bool { return key.Fingerprint == fingerprint }); i >= 0 {
+		return &keys[i]
+	}
+	return nil
+}
+
+// offer lists a key for an admin to approve, within the limits on pending keys.
+func (s *Service) offer(ctx context.Context, r *registration) (protocol.ClusterStatus, error) {
+	keys, err := s.store.OfferedKeys(ctx, r.ClusterName)
+	if err != nil {
+		return "", err
+	}
+	if known := findKey(keys, r.key.fingerprint); known != nil {
+		if time.Since(known.LastSeenAt) > min(touchInterval, s.config.PendingKeyTTL/4) {
+			err = s.store.TouchOfferedKey(ctx, known)
+		}
+		if known.Rejected {
+			r.detail = "an admin rejected this key"
+			return protocol.StatusRevoked, err
+		}
+		return protocol.StatusPending, err
+	}
+	limited := !r.local && r.joinToken == nil
+	if limited {
+		if err := s.checkRoomInName(r.ClusterName, keys); err != nil {
+			return "", err
+		}
+		if !s.newKeys.Allow() {
+			return "", refusal.Retry(protocol.CodeRateLimited, time.Second,
+				"over the limit of %d new keys a second (Config.Limits.PendingKeysPerSecond)", s.config.PendingKeysPerSecond)
+		}
+	}
+	status := protocol.StatusPending
+	err = s.store.Tx(ctx, func(tx *store.Store) (err error) {
+		status, err = s.addOffer(ctx, tx, r, limited)
+		return err
+	})
+	if err == nil && status == protocol.StatusPending {
+		s.log.Info("A key waits for approval", "cluster", r.ClusterName, "fingerprint", r.key.fingerprint)
+	}
+	return status, err
+}
+
+// addOffer stores a pending key. It checks the limits again under the locks, since the
+// first check was only to refuse cheaply.
+func (s *Service) addOffer(ctx context.Context, tx *store.Store, r *registration, limited bool) (protocol.ClusterStatus, error) {
+	cluster, err := lockOrCreate(ctx, tx, r.ClusterName)
+	if err != nil {
+		return "", err
+	}
+	if cluster.Fingerprint == r.key.fingerprint {
+		return cluster.Status, nil
+	}
+	keys, err := tx.OfferedKeys(ctx, r.ClusterName)
+	if err != nil || findKey(keys, r.key.fingerprint) != nil {
+		return protocol.StatusPending, err
+	}
+	if limited {
+		if err := s.checkRoomInName(r.ClusterName, keys); err != nil {
+			return "", err
+		}
+		if err := s.checkRoomInAll(ctx, tx); err != nil {
+			return "", err
+		}
+	}
+	now := dbtime.Now()
+	return protocol.StatusPending, tx.SaveOfferedKey(ctx, &store.OfferedKey{
+		ClusterName: r.ClusterName, Fingerprint: r.key.fingerprint, PublicKey: r.key.pem, FirstSeenAt: now, LastSeenAt: now,
+	})
+}
+
+func (s *Service) checkRoomInName(name string, keys []store.OfferedKey) error {
+	pending := 0
+	for _, key := range keys {
+		if !key.Rejected {
+			pending++
+		}
+	}
+	if pending < s.config.PendingKeysPerName {
+		return nil
+	}
+	return refusal.Retry(protocol.CodeTooManyPending, 30*time.Second,
+		"%s is at the limit of %d pending keys (Config.Limits.PendingKeysPerName): reject some, or use a join token", name, s.config.PendingKeysPerName)
+}
+
+func (s *Service) checkRoomInAll(ctx context.Context, tx *store.Store) error {
+	if err := tx.Serialize(ctx, "pending-keys"); err != nil {
+		return err
+	}
+	count, err := tx.CountOfferedKeys(ctx)
+	if err != nil || count < int64(s.config.PendingKeys) {
+		return err
+	}
+	return refusal.Retry(protocol.CodeTooManyPending, 30*time.Second,
+		"the platform is at the limit of %d pending keys (Config.Limits.PendingKeys): delete some pending clusters, or use a join token", s.config.PendingKeys)
 }

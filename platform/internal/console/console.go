@@ -4,9 +4,14 @@
 package console
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
+	"embed"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"path"
 	"time"
 
 	"github.com/labstack/echo/v4"
@@ -46,4 +51,63 @@ func (c *Console) Register(e *echo.Echo) {
 	e.GET(session, c.describeSession, secureHeaders, ownPageOnly)
 	e.POST(session, c.signIn, secureHeaders, ownPageOnly)
 	e.DELETE(session, c.signOut, secureHeaders, ownPageOnly)
+}
+
+// contentSecurityPolicy allows the console's own files and calls, and nothing
+// else. The hash is that of the one line of script in index.html. With no
+// Trusted Types policy allowed, the browser refuses to parse any string as HTML.
+const contentSecurityPolicy = "default-src 'none'; " +
+	"script-src 'self' 'sha256-13dP/WRbOJmmZ8pDth++QgomulJpbwJOGcWrl/tnutY='; " +
+	"style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'; trusted-types 'none'"
+
+func secureHeaders(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(ctx echo.Context) error {
+		header := ctx.Response().Header()
+		header.Set("Content-Security-Policy", contentSecurityPolicy)
+		header.Set("X-Content-Type-Options", "nosniff")
+		header.Set("X-Frame-Options", "DENY")
+		header.Set("Referrer-Policy", "same-origin")
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		header.Set("Cache-Control", "no-store")
+		return next(ctx)
+	}
+}
+
+//go:embed web
+var web embed.FS
+
+func servePage(ctx echo.Context) error { return serveFile(ctx, "web/index.html") }
+
+func serveAsset(ctx echo.Context) error { return serveFile(ctx, "web/assets/"+ctx.Param("*")) }
+
+func serveFile(ctx echo.Context, name string) error {
+	content, err := web.ReadFile(name)
+	if err != nil {
+		return echo.ErrNotFound
+	}
+	header := ctx.Response().Header()
+	header.Set("Content-Type", contentType(name))
+	// Browsers keep a file but ask each time, so an upgrade shows at the next load.
+	header.Set("Cache-Control", "no-cache")
+	header.Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(content)))
+	http.ServeContent(ctx.Response(), ctx.Request(), name, time.Time{}, bytes.NewReader(content))
+	return nil
+}
+
+// contentType does not ask package mime, which follows the host's settings: a
+// browser refuses a module that a Windows registry calls text/plain.
+func contentType(name string) string {
+	switch path.Ext(name) {
+	case ".html":
+		return "text/html; charset=utf-8"
+	case ".js":
+		return "text/javascript; charset=utf-8"
+	case ".css":
+		return "text/css; charset=utf-8"
+	case ".svg":
+		return "image/svg+xml"
+	}
+	return "application/octet-stream"
 }

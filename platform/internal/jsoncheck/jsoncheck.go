@@ -36,12 +36,14 @@ func Lists(text []byte) error {
 		"a list is over the limit of %d entries", protocol.MaxBatchEntries)
 }
 
+// shape is what measure finds.
 type shape struct {
 	depth int
 	// listCommas counts the commas one level inside the outermost value.
 	listCommas int
 }
 
+// measure scans text once without decoding it. It need not be valid JSON.
 func measure(text []byte) (found shape) {
 	level, inString := 0, false
 	for i := 0; i < len(text); i++ {

@@ -34,7 +34,8 @@ func (v *Values[V]) Acquire(name string, create func() V) (value V, release func
 	return e.value, func() {
 		v.mu.Lock()
 		defer v.mu.Unlock()
-		if e.users--; e.users == 0 {
+		e.users--
+		if e.users == 0 {
 			delete(v.entries, name)
 		}
 	}
@@ -58,7 +59,10 @@ func (l *Locks) Lock(ctx context.Context, name string) (unlock func(), err error
 	slot, release := l.slots.Acquire(name, func() chan struct{} { return make(chan struct{}, 1) })
 	select {
 	case slot <- struct{}{}:
-		return func() { <-slot; release() }, nil
+		return func() {
+			<-slot
+			release()
+		}, nil
 	case <-ctx.Done():
 		release()
 		return nil, ctx.Err()

@@ -4,19 +4,23 @@ package longpoll
 import (
 	"context"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
-// Hold calls look until it reports true or fails, wait has passed, or stopped
-// is closed. It always looks once. Only look and the end of ctx give an error.
-func Hold(ctx context.Context, wait time.Duration, stopped <-chan struct{}, look func() (settled bool, err error)) error {
+// Hold calls check until it reports true or fails, wait has passed, or stopping
+// is closed. It checks at once, and then after pauses that double from 20 to
+// 500 ms. Only check and the end of ctx give an error.
+func Hold(ctx context.Context, wait time.Duration, stopping <-chan struct{}, check func() (settled bool, err error)) error {
 	deadline := time.Now().Add(wait)
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		if settled, err := look(); settled || err != nil || !time.Now().Before(deadline) {
+	pauses := backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, Multiplier: 2, MaxInterval: 500 * time.Millisecond}
+	for {
+		if settled, err := check(); settled || err != nil || !time.Now().Before(deadline) {
 			return err
 		}
 		select {
-		case <-time.After(min(pause, time.Until(deadline))):
-		case <-stopped:
+		case <-time.After(min(pauses.NextBackOff(), time.Until(deadline))):
+		case <-stopping:
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()

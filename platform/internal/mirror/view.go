@@ -6,6 +6,7 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -38,4 +39,16 @@ func EventView(e store.Event) admin.Event {
 		Object: e.Object, Severity: e.Severity, Reason: e.Reason, Message: e.Message,
 		Count: e.Count, FirstSeenAt: e.FirstSeenAt.UTC(), LastSeenAt: e.LastSeenAt.UTC(),
 	}
+}
+
+// Kinds returns what a cluster serves, which is empty until its operator has reported.
+func (s *Service) Kinds(ctx context.Context, name string) (*admin.KindList, error) {
+	if _, err := s.store.Cluster(ctx, name); err != nil {
+		return nil, cluster.OrNotFound(name, err)
+	}
+	report, err := s.store.Capabilities(ctx, name)
+	if report == nil {
+		return &admin.KindList{Items: []protocol.Kind{}}, err
+	}
+	return &admin.KindList{Items: report.Kinds, Truncated: report.Truncated}, nil
 }

@@ -35,8 +35,8 @@ func (s *Service) Ack(ctx context.Context, signer *store.Identity, ack protocol.
 	return nil
 }
 
-// answer is a well-formed ack on its way to the database.
-type answer struct {
+// validAck is a well-formed ack on its way to the database.
+type validAck struct {
 	row      *store.Ack
 	response protocol.Response
 }
@@ -44,7 +44,7 @@ type answer struct {
 // AckAll stores a cluster's acks, and lists those that name no command of its own or are malformed.
 func (s *Service) AckAll(ctx context.Context, signer *store.Identity, acks []protocol.Ack) (*protocol.BatchAckResponse, error) {
 	result := &protocol.BatchAckResponse{Unknown: []string{}}
-	answers, rows := make([]answer, 0, len(acks)), make([]*store.Ack, 0, len(acks))
+	valid, rows := make([]validAck, 0, len(acks)), make([]*store.Ack, 0, len(acks))
 	for i, ack := range acks {
 		row := &store.Ack{ID: ack.CorrelationID, ClusterName: signer.Name}
 		switch err := setResponse(row, ack.Response); {
@@ -55,7 +55,7 @@ func (s *Service) AckAll(ctx context.Context, signer *store.Identity, acks []pro
 		case !uuidv7.Valid(row.ID):
 			result.Unknown = append(result.Unknown, row.ID)
 		default:
-			answers = append(answers, answer{row, ack.Response})
+			valid = append(valid, validAck{row, ack.Response})
 			rows = append(rows, row)
 		}
 	}
@@ -65,10 +65,10 @@ func (s *Service) AckAll(ctx context.Context, signer *store.Identity, acks []pro
 	if _, err := s.acks.Do(ctx, rows); err != nil {
 		return nil, err
 	}
-	for _, answer := range answers {
-		s.observeAck(ctx, answer)
+	for _, a := range valid {
+		s.observeAck(ctx, a)
 	}
-	unknown, err := s.resolveSkipped(ctx, signer, slices.DeleteFunc(answers, func(a answer) bool { return a.row.Stored }))
+	unknown, err := s.resolveSkipped(ctx, signer, slices.DeleteFunc(valid, func(a validAck) bool { return a.row.Stored }))
 	result.Unknown = append(result.Unknown, unknown...)
 	return result, err
 }
@@ -121,7 +121,7 @@ func (s *Service) announceAcks(acks []*store.Ack) {
 }
 
 // observeAck counts and logs an ack, if it was its command's first.
-func (s *Service) observeAck(ctx context.Context, a answer) {
+func (s *Service) observeAck(ctx context.Context, a validAck) {
 	if !a.row.Stored {
 		return
 	}
@@ -136,26 +136,26 @@ func (s *Service) observeAck(ctx context.Context, a answer) {
 
 // resolveSkipped deals with the acks that the shared statement did not store. It ignores
 // a repeat, stores one that has a hook, and returns the ids that are unknown.
-func (s *Service) resolveSkipped(ctx context.Context, signer *store.Identity, answers []answer) (unknown []string, err error) {
-	if len(answers) == 0 {
+func (s *Service) resolveSkipped(ctx context.Context, signer *store.Identity, valid []validAck) (unknown []string, err error) {
+	if len(valid) == 0 {
 		return nil, nil
 	}
-	ids := make([]string, len(answers))
-	for i, answer := range answers {
-		ids[i] = answer.row.ID
+	ids := make([]string, len(valid))
+	for i, a := range valid {
+		ids[i] = a.row.ID
 	}
 	commands, err := s.store.Outcomes(ctx, ids)
 	if err != nil {
 		return nil, err
 	}
-	for _, answer := range answers {
-		command := commands[answer.row.ID]
+	for _, a := range valid {
+		command := commands[a.row.ID]
 		switch {
 		case command == nil || command.ClusterName != signer.Name:
-			unknown = append(unknown, answer.row.ID)
+			unknown = append(unknown, a.row.ID)
 		case command.Response != nil: // A repeat.
 		case s.config.AckHooks[command.Type] != nil:
-			err = s.ackWithHook(ctx, signer, answer, s.config.AckHooks[command.Type])
+			err = s.ackWithHook(ctx, signer, a, s.config.AckHooks[command.Type])
 		default:
 			// It was locked, or its enqueue committed after the group's statement began.
 			err = refusal.New(protocol.CodeUnavailable, "another transaction holds the command; send the ack again")
@@ -168,7 +168,7 @@ func (s *Service) resolveSkipped(ctx context.Context, signer *store.Identity, an
 }
 
 // ackWithHook stores an ack and its hook's change in a transaction of their own.
-func (s *Service) ackWithHook(ctx context.Context, signer *store.Identity, a answer, hook AckHook) (err error) {
+func (s *Service) ackWithHook(ctx context.Context, signer *store.Identity, a validAck, hook AckHook) (err error) {
 	var change func(context.Context, *store.Store) error
 	if a.response.Status == protocol.AckOk {
 		if change, err = hook(signer, a.response.Payload); err != nil {

@@ -106,6 +106,7 @@ func (s *Service) ListedView(row store.CommandDetail, filter admin.CommandFilter
 	return command
 }
 
+// view returns a command without its payload, as the admin API shows it.
 func (s *Service) view(row store.CommandDetail) admin.Command {
 	command := admin.Command{
 		CorrelationID: row.ID, ClusterName: row.ClusterName, Type: row.Type, Sequence: row.Sequence, State: row.State,

@@ -112,6 +112,7 @@ func (s *Service) summarize(commandType protocol.CommandType, payload []byte) (s
 		"full-resync, ping, rotate-key, or a type of your own such as acme.example/rotate", commandType)
 }
 
+// summarizeObjects checks each of the payload's objects with refOf, and names the first.
 func (s *Service) summarizeObjects(payload []byte, refOf func(json.RawMessage) (protocol.ObjectRef, error)) (string, error) {
 	var list protocol.ApplyPayload
 	if json.Unmarshal(payload, &list) != nil || len(list.Objects) == 0 {

@@ -30,8 +30,8 @@ type applied struct {
 	result protocol.ObjectResult
 	key    store.ResourceKey
 	Verdict
-	// movedOn holds if the mirror does not have the object as this change left it.
-	movedOn bool
+	// diverged holds if the mirror does not have the object as this change left it.
+	diverged bool
 	// ended holds for a Job whose end the operator has reported.
 	ended   bool
 	warning *admin.Event
@@ -67,7 +67,7 @@ func (s *Service) judgeChange(ctx context.Context, change store.Change) (admin.C
 			return result, err
 		}
 		if command := commands[change.ID]; command != nil {
-			response, objects = readAnswer(command.Response)
+			response, objects = parseAck(command.Response)
 		}
 	}
 	if change.State != admin.StateSucceeded || len(objects) == 0 {
@@ -75,16 +75,16 @@ func (s *Service) judgeChange(ctx context.Context, change store.Change) (admin.C
 		result.Readiness, result.Message = overall.Readiness, overall.Message
 		return result, nil
 	}
-	for _, step := range []func(context.Context, store.Change, []*applied) error{s.consultMirror, s.consultEvents, s.consultLaterCommands} {
+	for _, step := range []func(context.Context, store.Change, []*applied) error{s.checkMirror, s.checkEvents, s.checkLaterCommands} {
 		if err := step(ctx, change, objects); err != nil {
 			return result, err
 		}
 	}
-	return sumUp(result, change, objects), nil
+	return summarize(result, change, objects), nil
 }
 
-// readAnswer returns no objects for an ack that has no well-formed result for each.
-func readAnswer(ack []byte) (protocol.Response, []*applied) {
+// parseAck returns no objects for an ack that has no well-formed result for each.
+func parseAck(ack []byte) (protocol.Response, []*applied) {
 	var response protocol.Response
 	var results protocol.ObjectResults
 	if json.Unmarshal(ack, &response) != nil || json.Unmarshal(response.Payload, &results) != nil {
@@ -100,6 +100,8 @@ func readAnswer(ack []byte) (protocol.Response, []*applied) {
 	return response, objects
 }
 
+// withoutObjects gives the verdict on a change that has not succeeded, or whose ack
+// lists no objects.
 func withoutObjects(change store.Change, response protocol.Response) Verdict {
 	switch change.State {
 	case admin.StateSucceeded:
@@ -117,8 +119,9 @@ func withoutObjects(change store.Change, response protocol.Response) Verdict {
 	return waiting("the cluster has not answered yet")
 }
 
-func (s *Service) consultMirror(ctx context.Context, change store.Change, objects []*applied) error {
-	kinds, err := LoadKinds(ctx, s.store, change.ClusterName, change.Features)
+// checkMirror gives each object the verdict of its row in the mirror.
+func (s *Service) checkMirror(ctx context.Context, change store.Change, objects []*applied) error {
+	kinds, err := loadKinds(ctx, s.store, change.ClusterName, change.Features)
 	if err != nil {
 		return err
 	}
@@ -141,7 +144,7 @@ func (s *Service) consultMirror(ctx context.Context, change store.Change, object
 }
 
 // readRows reads the content of only those rows that it has not judged before.
-func (s *Service) readRows(ctx context.Context, cluster string, keys []store.ResourceKey, kinds Kinds) (map[store.ResourceKey]row, error) {
+func (s *Service) readRows(ctx context.Context, cluster string, keys []store.ResourceKey, kinds clusterKinds) (map[store.ResourceKey]row, error) {
 	inputsOf := func(r store.Resource) rowInputs {
 		return rowInputs{mark: r.Mark, observedAt: r.ObservedAt.UnixMicro(), kind: kinds.facts(r.ResourceKey)}
 	}
@@ -158,9 +161,9 @@ func (s *Service) readRows(ctx context.Context, cluster string, keys []store.Res
 		return nil, err
 	}
 	return rows, s.store.EachResource(ctx, cluster, changed, true, func(r store.Resource) {
-		object := Decode(r)
+		object := decodeObject(r)
 		judged := row{uid: r.UID, observedAt: r.ObservedAt, generation: object.GetGeneration()}
-		judged.Verdict, _ = kinds.Judge(r.ResourceKey, object)
+		judged.Verdict, _ = kinds.judge(r.ResourceKey, object)
 		rows[r.ResourceKey] = judged
 		s.rows.put(rowKey{cluster, r.ResourceKey}, inputsOf(r), judged, len(judged.Message))
 	})
@@ -174,21 +177,21 @@ func (o *applied) compare(change store.Change, row row, mirrored bool) {
 	case o.result.Unmanaged && !mirrored: // It was as wanted, and will never be mirrored.
 		o.Verdict = ready()
 	case !mirrored || !o.hasUID(row.uid):
-		o.Verdict, o.movedOn = waiting("the cluster has not reported it yet, or it has been deleted"), true
+		o.Verdict, o.diverged = waiting("the cluster has not reported it yet, or it has been deleted"), true
 	case row.generation < o.result.Generation || o.mayPredate(change, row):
 		o.Verdict = waiting("the cluster has not reported this change yet")
-	case row.Readiness == admin.ReadinessFailed && o.key.APIGroup == "apps" && o.result.Kind == "Deployment" && o.result.Outcome == protocol.OutcomeConfigured && justAnswered(change):
+	case row.Readiness == admin.ReadinessFailed && o.key.APIGroup == "apps" && o.result.Kind == "Deployment" && o.result.Outcome == protocol.OutcomeConfigured && recentlyAcked(change):
 		// After a rollback, its controller reports the new generation once with the old failure.
 		o.Verdict = waiting("%s, which may be about the change before", row.Message)
 	default:
 		o.Verdict = row.Verdict
-		o.movedOn = row.generation > o.result.Generation || row.Readiness == admin.ReadinessTerminating
+		o.diverged = row.generation > o.result.Generation || row.Readiness == admin.ReadinessTerminating
 	}
 }
 
 // mayPredate reports whether a newer row may be on its way although the generation fits.
 func (o *applied) mayPredate(change store.Change, row row) bool {
-	if !justAnswered(change) {
+	if !recentlyAcked(change) {
 		return false
 	}
 	// Some kinds, such as Service, have no generation.
@@ -200,7 +203,7 @@ func (o *applied) mayPredate(change store.Change, row row) bool {
 	return uncounted && row.observedAt.Before(change.CreatedAt)
 }
 
-func justAnswered(change store.Change) bool {
+func recentlyAcked(change store.Change) bool {
 	return time.Since(dbtime.OrZero(change.FinishedAt)) < reportDelay
 }
 
@@ -209,9 +212,9 @@ func (o *applied) hasUID(uid string) bool {
 	return uid == "" || o.result.UID == "" || uid == o.result.UID
 }
 
-// consultEvents finds the last warning of each object that is not ready, and
+// checkEvents finds the last warning of each object that is not ready, and
 // the end of a Job that the mirror no longer has.
-func (s *Service) consultEvents(ctx context.Context, change store.Change, objects []*applied) error {
+func (s *Service) checkEvents(ctx context.Context, change store.Change, objects []*applied) error {
 	unready := byKey(objects, func(o *applied) bool { return o.Readiness != admin.ReadinessReady })
 	var names []string
 	for key := range unready {
@@ -220,14 +223,15 @@ func (s *Service) consultEvents(ctx context.Context, change store.Change, object
 	return s.store.EachEventAbout(ctx, change.ClusterName, names, func(event store.Event) {
 		for _, object := range unready[mirror.KeyOf(event.Object)] {
 			if object.hasUID(event.Object.UID) {
-				object.hear(event)
+				object.observeEvent(event)
 			}
 		}
 	})
 }
 
-// hear takes events with the latest first.
-func (o *applied) hear(event store.Event) {
+// observeEvent notes the object's last warning, or a Job's end. Call it with the latest
+// event first.
+func (o *applied) observeEvent(event store.Event) {
 	end := verdict(admin.ReadinessFailed, "%s", event.Message)
 	switch {
 	case event.Reason == protocol.ReasonJobCompleted && event.Severity == protocol.SeverityNormal:
@@ -246,15 +250,15 @@ func (o *applied) hear(event store.Event) {
 	}
 }
 
-// consultLaterCommands tells a later command's work from that of a controller
+// checkLaterCommands tells a later command's work from that of a controller
 // or a person in the cluster. Only the first supersedes a change.
-func (s *Service) consultLaterCommands(ctx context.Context, change store.Change, objects []*applied) error {
-	open := byKey(objects, func(o *applied) bool { return o.movedOn && !o.ended })
+func (s *Service) checkLaterCommands(ctx context.Context, change store.Change, objects []*applied) error {
+	open := byKey(objects, func(o *applied) bool { return o.diverged && !o.ended })
 	if len(open) == 0 || change.LastSequence == change.Sequence {
 		return nil
 	}
-	return s.store.EachLaterAnswer(ctx, change, maxLaterCommands, func(id string, ack []byte) bool {
-		_, later := readAnswer(ack)
+	return s.store.EachLaterAck(ctx, change, maxLaterCommands, func(id string, ack []byte) bool {
+		_, later := parseAck(ack)
 		for _, next := range later {
 			for _, object := range open[next.key] {
 				if object.isSupersededBy(next.result) {
@@ -288,11 +292,11 @@ func byKey(objects []*applied, chosen func(*applied) bool) map[store.ResourceKey
 	return index
 }
 
-// sumUp gives the change the verdict of its worst object.
-func sumUp(result admin.ChangeReadiness, change store.Change, objects []*applied) admin.ChangeReadiness {
+// summarize gives the change the verdict of its worst object.
+func summarize(result admin.ChangeReadiness, change store.Change, objects []*applied) admin.ChangeReadiness {
 	for _, object := range objects {
 		item := admin.ObjectReadiness{Object: object.result.ObjectRef, Readiness: object.Readiness, Message: object.Message}
-		if stale := whyStale(change); stale != "" && item.Readiness != admin.ReadinessSuperseded {
+		if stale := staleReason(change); stale != "" && item.Readiness != admin.ReadinessSuperseded {
 			was := strings.TrimSuffix(fmt.Sprintf("%s: %s", item.Readiness, item.Message), ": ")
 			item.Readiness, item.Message = admin.ReadinessUnknown, stale+", so its status is stale; it was "+was
 		}
@@ -324,7 +328,9 @@ func sumUp(result admin.ChangeReadiness, change store.Change, objects []*applied
 	return result
 }
 
-func whyStale(change store.Change) string {
+// staleReason says why the cluster's reports cannot be trusted now, or nothing if they
+// can.
+func staleReason(change store.Change) string {
 	switch {
 	case !change.Online:
 		return "its cluster is offline"

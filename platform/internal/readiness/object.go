@@ -4,6 +4,7 @@ package readiness
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/safetext"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -47,9 +49,9 @@ type Object struct {
 	err       error
 }
 
-// Decode reads a row of the mirror. It skips what can be large and never
+// decodeObject reads a row of the mirror. It skips what can be large and never
 // counts, such as a ConfigMap's data and a CRD's schema.
-func Decode(row store.Resource) *Object {
+func decodeObject(row store.Resource) *Object {
 	var parts struct {
 		APIVersion any             `json:"apiVersion"`
 		Kind       any             `json:"kind"`
@@ -246,8 +248,8 @@ func (o *Object) judgeByConditions(base Verdict, kind kindFacts) Verdict {
 		}
 	}
 	for _, c := range conditions {
-		unwell := c.isTrue("Failed") || c.isTrue("Degraded") || c.isTrue("Progressing") && len(deciding) == 0
-		if unwell && !hasCondition(conditions, "Ready") {
+		unhealthy := c.isTrue("Failed") || c.isTrue("Degraded") || c.isTrue("Progressing") && len(deciding) == 0
+		if unhealthy && !hasCondition(conditions, "Ready") {
 			return waiting("%s is True: %s", c.name, c.cause())
 		}
 	}
@@ -324,4 +326,57 @@ func observedGeneration(all, deciding []condition) (observed int64) {
 		}
 	}
 	return observed
+}
+
+// clusterKinds is what a cluster's operator has said about its kinds. The zero value
+// is for an operator that says nothing.
+type clusterKinds struct {
+	// complete holds if a kind that is not listed has yet to be reported.
+	complete bool
+	// listed is by group and by kind in lower case, as the mirror's rows are.
+	listed map[protocol.GroupKind]protocol.Kind
+}
+
+// kindFacts is what the rule must know of an object's kind.
+type kindFacts struct {
+	reportsConditions, unlisted bool
+	// broken says why the operator cannot watch the kind.
+	broken string
+}
+
+// loadKinds reads the report of a cluster whose operator announced those
+// features, which are joined by commas.
+func loadKinds(ctx context.Context, database *store.Store, cluster, features string) (clusterKinds, error) {
+	report, err := database.Capabilities(ctx, cluster)
+	if err != nil || report == nil {
+		return clusterKinds{complete: slices.Contains(strings.Split(features, ","), protocol.FeatureCapabilities)}, err
+	}
+	kinds := clusterKinds{complete: !report.Truncated, listed: make(map[protocol.GroupKind]protocol.Kind, len(report.Kinds))}
+	for _, kind := range report.Kinds {
+		kinds.listed[protocol.GroupKind{Group: kind.Group, Kind: strings.ToLower(kind.Kind)}] = kind
+	}
+	return kinds, nil
+}
+
+func (k clusterKinds) facts(key store.ResourceKey) kindFacts {
+	kind, listed := k.listed[protocol.GroupKind{Group: key.APIGroup, Kind: key.Kind}]
+	return kindFacts{
+		reportsConditions: kind.ReportsConditions,
+		unlisted:          k.complete && !listed && strings.Contains(key.APIGroup, "."),
+		broken:            cmp.Or(kind.Error, k.listed[protocol.GroupKind{Group: key.APIGroup}].Error),
+	}
+}
+
+// judge gives the verdict on the object that the mirror holds under key. It is
+// stale, and never Ready, if the operator cannot watch its kind.
+func (k clusterKinds) judge(key store.ResourceKey, object *Object) (result Verdict, stale bool) {
+	facts := k.facts(key)
+	if facts.broken != "" {
+		return unwatched(facts), true
+	}
+	return object.judge(facts), false
+}
+
+func unwatched(facts kindFacts) Verdict {
+	return verdict(admin.ReadinessUnknown, "the operator cannot watch its kind: %s", facts.broken)
 }

@@ -113,16 +113,16 @@ func TestWhatReadyMeansForEachSortOfObject(t *testing.T) {
 		"declared and never reported":  {kind: widget, declared: true, metadata: exists, want: "^Ready"},
 		"a malformed status":           {kind: widget, rest: "status: {conditions: 7}", want: "^Unknown"},
 	} {
-		got := Decode(rowOf(t, c.kind, c.metadata, c.rest)).judge(kindFacts{reportsConditions: c.declared})
+		got := decodeObject(rowOf(t, c.kind, c.metadata, c.rest)).judge(kindFacts{reportsConditions: c.declared})
 		require.Regexp(t, c.want, fmt.Sprint(got.Readiness, " ", got.Message), name)
 	}
 }
 
 func TestAMemoKeepsToItsBudgetAndToItsInputs(t *testing.T) {
 	t.Parallel()
-	var m memo[int, string, int]
+	var m cache[int, string, int]
 	for key := range 100 {
-		m.put(key, "inputs", key, memoBytes/10)
+		m.put(key, "inputs", key, cacheBytes/10)
 	}
 	require.Len(t, m.entries, 9)
 	for key := range m.entries {

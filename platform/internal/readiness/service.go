@@ -1,7 +1,9 @@
 package readiness
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"time"
@@ -9,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/longpoll"
 	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/queue"
@@ -16,26 +19,27 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
+	"github.com/appbahn/tunnel/protocol/secret"
 )
 
 const (
 	// concurrentVerdicts is the share of the database pool that verdicts can hold.
 	concurrentVerdicts = 2
-	// pageTime ends a page early whose objects take long to read.
-	pageTime = 5 * time.Second
-	// memoTime bounds how long a verdict misses the ack of a later command.
-	memoTime = 10 * time.Second
+	// pageTimeLimit ends a page early whose objects take long to read.
+	pageTimeLimit = 5 * time.Second
+	// cacheTTL bounds how long a verdict misses the ack of a later command.
+	cacheTTL = 10 * time.Second
 )
 
-// Service judges changes. A wait costs one small query for each look, and more
+// Service judges changes. A wait costs one small query for each check, and more
 // only for a cluster that has reported something since.
 type Service struct {
 	store     *store.Store
 	keepalive time.Duration
 	slots     *semaphore.Weighted
 	stopping  <-chan struct{}
-	rows      memo[rowKey, rowInputs, row]
-	changes   memo[changeKey, changeInputs, judgedChange]
+	rows      cache[rowKey, rowInputs, row]
+	changes   cache[changeKey, changeInputs, judgedChange]
 }
 
 type changeKey struct {
@@ -43,10 +47,12 @@ type changeKey struct {
 	unreadyOnly bool
 }
 
+// changeInputs is all that a cached verdict depends on, but for the acks of later
+// commands.
 type changeInputs struct {
-	state                           admin.CommandState
-	mark, lastSequence              int64
-	online, reporting, justAnswered bool
+	state                            admin.CommandState
+	mark, lastSequence               int64
+	online, reporting, recentlyAcked bool
 }
 
 type judgedChange struct {
@@ -67,12 +73,13 @@ func (s *Service) OfCommand(ctx context.Context, id string, wait time.Duration) 
 		if errors.Is(err, store.ErrNotFound) {
 			return false, queue.CommandNotFound(id)
 		}
-		if err == nil {
-			err = requireApply(change.Type)
+		if err != nil {
+			return false, err
 		}
-		if err == nil {
-			result, err = s.verdictOn(ctx, *change, false)
+		if err := requireApply(change.Type); err != nil {
+			return false, err
 		}
+		result, err = s.verdictOn(ctx, *change, false)
 		return result.Settled(), err
 	})
 	return &result, err
@@ -85,10 +92,10 @@ func (s *Service) OfRollout(ctx context.Context, id string, filter admin.Command
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, refusal.NotFound("rollout", id)
 	}
-	if err == nil {
-		err = requireApply(rollout.Type)
-	}
 	if err != nil {
+		return nil, err
+	}
+	if err := requireApply(rollout.Type); err != nil {
 		return nil, err
 	}
 	var list admin.List[admin.ChangeReadiness]
@@ -106,6 +113,8 @@ func requireApply(commandType protocol.CommandType) error {
 	return nil
 }
 
+// readPage judges a page of a rollout's changes. It ends the page early if that takes
+// too much time or memory.
 func (s *Service) readPage(ctx context.Context, id string, filter admin.CommandFilter, page admin.Page) (admin.List[admin.ChangeReadiness], error) {
 	changes, err := s.store.ListChanges(ctx, id, filter, cluster.OnlineSince(s.keepalive), page)
 	list := admin.List[admin.ChangeReadiness]{Items: []admin.ChangeReadiness{}, NextPageToken: changes.NextPageToken}
@@ -114,7 +123,7 @@ func (s *Service) readPage(ctx context.Context, id string, filter admin.CommandF
 	}
 	started, bytes := time.Now(), 0
 	for i, change := range changes.Items {
-		if i > 0 && (time.Since(started) > pageTime || bytes > memoBytes) {
+		if i > 0 && (time.Since(started) > pageTimeLimit || bytes > cacheBytes) {
 			list.NextPageToken = paging.Token(changes.Items[i-1].ClusterName)
 			break
 		}
@@ -128,14 +137,15 @@ func (s *Service) readPage(ctx context.Context, id string, filter admin.CommandF
 	return list, nil
 }
 
-// verdictOn judges a change again only if something that counts is new.
+// verdictOn returns the verdict on a change, from the cache unless something that counts
+// is new.
 func (s *Service) verdictOn(ctx context.Context, change store.Change, unreadyOnly bool) (admin.ChangeReadiness, error) {
 	key := changeKey{id: change.ID, unreadyOnly: unreadyOnly}
 	inputs := changeInputs{
 		state: change.State, mark: change.Mark, lastSequence: change.LastSequence,
-		online: change.Online, reporting: change.Reporting, justAnswered: justAnswered(change),
+		online: change.Online, reporting: change.Reporting, recentlyAcked: recentlyAcked(change),
 	}
-	if known, ok := s.changes.get(key, inputs); ok && time.Since(known.at) < memoTime {
+	if known, ok := s.changes.get(key, inputs); ok && time.Since(known.at) < cacheTTL {
 		return known.ChangeReadiness, nil
 	}
 	if err := s.slots.Acquire(ctx, 1); err != nil {
@@ -153,6 +163,7 @@ func (s *Service) verdictOn(ctx context.Context, change store.Change, unreadyOnl
 	return result, nil
 }
 
+// sizeOf estimates a verdict's memory in bytes.
 func sizeOf(result admin.ChangeReadiness) int {
 	bytes := len(result.Message)
 	for _, object := range result.Objects {
@@ -162,4 +173,47 @@ func sizeOf(result admin.ChangeReadiness) int {
 		}
 	}
 	return bytes
+}
+
+// Resources returns a page of a cluster's mirror, with the verdict on each object.
+func (s *Service) Resources(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (*admin.List[admin.Resource], error) {
+	owner, err := s.store.Cluster(ctx, name)
+	if err != nil {
+		return nil, cluster.OrNotFound(name, err)
+	}
+	kinds, err := loadKinds(ctx, s.store, name, owner.Features)
+	if err != nil {
+		return nil, err
+	}
+	offline := !owner.Online(cluster.OnlineSince(s.keepalive))
+	rows, err := s.store.ListResources(ctx, name, filter, page)
+	return paging.Map(rows, func(row store.Resource) admin.Resource {
+		resource := resourceView(row, kinds)
+		if offline {
+			resource.Stale, resource.StaleSince = true, dbtime.OrZero(owner.LastHeartbeatAt)
+		}
+		return resource
+	}), err
+}
+
+func resourceView(row store.Resource, kinds clusterKinds) admin.Resource {
+	object := decodeObject(row)
+	verdict, stale := kinds.judge(row.ResourceKey, object)
+	// The row's columns are folded and cleaned for the index; the object has the true text.
+	return admin.Resource{
+		APIVersion: object.GetAPIVersion(), Kind: cmp.Or(object.GetKind(), row.Kind),
+		Namespace: cmp.Or(object.GetNamespace(), row.Namespace), Name: cmp.Or(object.GetName(), row.Name),
+		UID: row.UID, Generation: object.GetGeneration(), Resource: shownCopy(row, object.GetAPIVersion()), Truncated: row.Truncated,
+		Readiness: verdict.Readiness, ReadinessMessage: verdict.Message, ObservedAt: row.ObservedAt.UTC(), Stale: stale,
+	}
+}
+
+// shownCopy marks a copy that must not be applied. It redacts once more, since an
+// earlier release stored its rows under a weaker rule.
+func shownCopy(row store.Resource, apiVersion string) json.RawMessage {
+	content := secret.Redact(protocol.ObjectRef{APIVersion: apiVersion, Kind: row.Kind}, row.Content)
+	if row.Truncated {
+		return protocol.MarkIncomplete(content)
+	}
+	return content
 }

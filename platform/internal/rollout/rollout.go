@@ -134,6 +134,7 @@ func (s *Service) insert(ctx context.Context, rollout *store.Rollout, model *sto
 	return nil
 }
 
+// read returns a rollout without its payload, or the refusal that there is none.
 func (s *Service) read(ctx context.Context, id string) (*store.Rollout, error) {
 	rollout, err := s.store.Rollout(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
@@ -210,6 +211,8 @@ func (s *Service) Cancel(ctx context.Context, actor, id string) (*admin.Rollout,
 	return s.Get(ctx, id, 0)
 }
 
+// viewOf returns a rollout as the admin API shows it. The commands that p does not count
+// went with their deleted clusters.
 func viewOf(row store.Rollout, p admin.Progress) admin.Rollout {
 	p.Total = row.Total
 	p.Removed = p.Total - p.Waiting - p.Running - p.Succeeded - p.Failed - p.Expired - p.Cancelled

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -72,25 +73,32 @@ func (s *Settings) Run(ctx context.Context, flags *pflag.FlagSet, logTo io.Write
 	return errors.Join(s.serve(ctx, p, tlsConfig, registry), p.Close())
 }
 
-// open waits for a database that is down, but not for one that refuses us.
+// open returns the platform. It tries each second for a database that is down, up to
+// --database-wait, but fails at once for one that refuses us.
 func (s *Settings) open(ctx context.Context, log *slog.Logger) (*platform.Platform, error) {
 	if s.config.DatabaseURL == "" && s.config.DataDir == "" {
 		return nil, errNoDataDir
 	}
-	for deadline := time.Now().Add(s.databaseWait); ; {
-		p, err := platform.New(ctx, s.config)
-		if err == nil || !store.IsUnavailable(err) || time.Now().After(deadline) {
-			return p, err
+	deadline := time.Now().Add(s.databaseWait)
+	var lastErr error
+	p, err := backoff.Retry(ctx, func() (p *platform.Platform, err error) {
+		p, lastErr = platform.New(ctx, s.config)
+		if lastErr != nil && (!store.IsUnavailable(lastErr) || time.Now().After(deadline)) {
+			return nil, backoff.Permanent(lastErr)
 		}
-		log.Warn("Waiting for the database", "error", err)
-		select {
-		case <-ctx.Done():
-			return nil, err
-		case <-time.After(time.Second):
-		}
+		return p, lastErr
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0),
+		backoff.WithNotify(func(err error, _ time.Duration) { log.Warn("Waiting for the database", "error", err) }))
+	if err != nil {
+		// After a signal too, the database's error says more than the context's.
+		return nil, lastErr
 	}
+	return p, nil
 }
 
+// serve runs the listeners and the platform until ctx ends or a listener fails. It then
+// fails readiness for the shutdown delay, ends the streams, and lets other requests
+// finish.
 func (s *Settings) serve(ctx context.Context, p *platform.Platform, tlsConfig *tls.Config, registry *prometheus.Registry) error {
 	log, failed := s.config.Logger, make(chan error, 2)
 	if s.metricsListen != "" {
@@ -102,9 +110,9 @@ func (s *Settings) serve(ctx context.Context, p *platform.Platform, tlsConfig *t
 		}
 		defer func() { _ = metrics.Close() }()
 	}
-	door := &frontDoor{next: p.Handler(), maxIdle: s.maxIdleConnections, idle: map[net.Conn]struct{}{}}
-	server := newServer(door, log)
-	server.ConnState = door.track
+	policy := &connPolicy{next: p.Handler(), maxIdle: s.maxIdleConnections, idle: map[net.Conn]struct{}{}}
+	server := newServer(policy, log)
+	server.ConnState = policy.track
 	url, err := start(ctx, server, s.listen, tlsConfig, failed)
 	if err != nil {
 		return fmt.Errorf("PLATFORM_LISTEN: %w", err)
@@ -118,7 +126,7 @@ func (s *Settings) serve(ctx context.Context, p *platform.Platform, tlsConfig *t
 	case err = <-failed:
 	case <-ctx.Done():
 		log.Info("Shutting down", "delay", s.shutdownDelay)
-		door.leaving.Store(true)
+		policy.draining.Store(true)
 		time.Sleep(s.shutdownDelay)
 	}
 	stop()

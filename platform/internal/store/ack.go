@@ -64,12 +64,13 @@ func (s *Store) StoreAcks(ctx context.Context, acks []*Ack, except ...string) er
 	slices.SortStableFunc(acks, func(a, b *Ack) int { return strings.Compare(a.ID, b.ID) })
 	acks = slices.CompactFunc(acks, func(a, b *Ack) bool { return a.ID == b.ID && a.ClusterName == b.ClusterName })
 	err := s.updateAcked(ctx, ackSQLWithTimeout, acks, except)
-	if lostRace(err) {
+	if isConflict(err) {
 		return s.updateAcked(ctx, ackSQLSkipLocked, acks, except)
 	}
 	return err
 }
 
+// updateAcked runs one of the two forms of ackSQL, and marks the acks that it stored.
 func (s *Store) updateAcked(ctx context.Context, statement string, acks []*Ack, except []string) error {
 	ids, responses := make([][16]byte, len(acks)), make([][]byte, len(acks))
 	clusters, states := make([]string, len(acks)), make([]string, len(acks))

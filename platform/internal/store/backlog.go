@@ -71,6 +71,7 @@ func (s *Store) ReadBacklogs(ctx context.Context, backlogs []Backlog) ([]Backlog
 	return pages, nil
 }
 
+// fillPage reads one backlog from SQLite.
 func (s *Store) fillPage(ctx context.Context, b Backlog, page *BacklogPage) error {
 	rows, err := s.query(ctx, backlogSQLiteSQL, b.ClusterName, b.After, b.Through, b.MaxCommands, b.largest())
 	if err != nil {
@@ -87,6 +88,7 @@ func (s *Store) fillPage(ctx context.Context, b Backlog, page *BacklogPage) erro
 	return rows.Err()
 }
 
+// fillPagesTogether reads all the backlogs from PostgreSQL.
 func (s *Store) fillPagesTogether(ctx context.Context, backlogs []Backlog, pages []BacklogPage) error {
 	var names []string
 	var after, through []int64
@@ -110,6 +112,7 @@ func (s *Store) fillPagesTogether(ctx context.Context, backlogs []Backlog, pages
 	})
 }
 
+// largest returns the size of the largest payload to read.
 func (b Backlog) largest() int {
 	if b.SmallOnly {
 		return b.MaxBytes

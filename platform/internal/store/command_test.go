@@ -95,18 +95,18 @@ func TestAbandonedCommandsSayWhetherTheyMayStillRun(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *store.Store) {
 		ctx, since := t.Context(), dbtime.Now().Add(-time.Hour)
 		sent, unsent := enqueue(t, s, newCommand("a", "{}")), enqueue(t, s, newCommand("a", "{}"))
-		overdue, patient := newCommand("a", "{}"), newCommand("a", "{}")
-		overdue.ExpiresAt, patient.ExpiresAt = new(dbtime.Now().Add(-time.Second)), new(dbtime.Now().Add(time.Hour))
+		overdue, notDue := newCommand("a", "{}"), newCommand("a", "{}")
+		overdue.ExpiresAt, notDue.ExpiresAt = new(dbtime.Now().Add(-time.Second)), new(dbtime.Now().Add(time.Hour))
 		alsoOverdue := newCommand("a", "{}")
 		alsoOverdue.ExpiresAt = overdue.ExpiresAt
-		enqueue(t, s, overdue, alsoOverdue, patient)
+		enqueue(t, s, overdue, alsoOverdue, notDue)
 		require.NoError(t, s.RecordHeartbeats(ctx, map[string]store.Heartbeat{"a": {Delivered: sent.Sequence}}))
 
 		require.Equal(t, []string{"a"}, must(s.Cancel(ctx, sent.ID, since))(t))
 		require.Equal(t, []string{"a"}, must(s.Cancel(ctx, unsent.ID, since))(t))
 		require.Empty(t, must(s.Cancel(ctx, unsent.ID, since))(t))
 		require.Equal(t, []string{"a"}, must(s.Expire(ctx, since))(t))
-		require.Equal(t, []int64{patient.Sequence}, sequences(backlog(t, s, "a")))
+		require.Equal(t, []int64{notDue.Sequence}, sequences(backlog(t, s, "a")))
 
 		require.True(t, must(s.Command(ctx, sent.ID))(t).MayStillRun)
 		require.False(t, must(s.Command(ctx, unsent.ID))(t).MayStillRun)

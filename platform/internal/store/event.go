@@ -74,7 +74,7 @@ func (s *Store) ListEvents(ctx context.Context, name string, filter admin.Object
 			return query.Where("(last_seen_at, digest) < (?, ?)", dbtime.Of(p.At), p.Digest)
 		},
 		key: func(e Event) position { return position{e.LastSeenAt, e.Digest} },
-	}.list(aboutObjects(s.read(ctx).Model(&Event{}), name, "lower(kind)", filter), page)
+	}.list(matchingObjects(s.read(ctx).Model(&Event{}), name, "lower(kind)", filter), page)
 }
 
 // Admission is one decision of a cluster's webhook.
@@ -102,5 +102,5 @@ func (s *Store) AddAdmission(ctx context.Context, admission Admission) error {
 // ListAdmissions returns a cluster's decisions, newest first.
 func (s *Store) ListAdmissions(ctx context.Context, name string, filter admin.ObjectFilter, page admin.Page) (admin.List[Admission], error) {
 	return byColumn("id", true, func(a Admission) int64 { return a.ID }).
-		list(aboutObjects(s.read(ctx).Model(&Admission{}), name, "lower(kind)", filter), page)
+		list(matchingObjects(s.read(ctx).Model(&Admission{}), name, "lower(kind)", filter), page)
 }

@@ -6,35 +6,37 @@ import (
 	"errors"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// MaxNoticeBytes is what PostgreSQL allows in one notification, with room to spare.
-const MaxNoticeBytes = 7900
+// MaxNotificationBytes is what PostgreSQL allows in one notification, with room to spare.
+const MaxNotificationBytes = 7900
 
-// CanNotify reports whether the database carries notices between replicas.
+// CanNotify reports whether the database carries notifications between replicas.
 func (s *Store) CanNotify() bool { return s.postgres }
 
-// Notify sends a notice to every listener; in a transaction, when that commits.
-func (s *Store) Notify(ctx context.Context, notice string) error {
+// Notify sends a notification to every listener; in a transaction, when that commits.
+func (s *Store) Notify(ctx context.Context, notification string) error {
 	if !s.postgres {
 		return nil
 	}
-	_, err := s.writer.Statement.ConnPool.ExecContext(ctx, "SELECT pg_notify($1, $2)", s.planOnce(), s.channel, notice)
+	_, err := s.writer.Statement.ConnPool.ExecContext(ctx, "SELECT pg_notify($1, $2)", s.planOnce(), s.channel, notification)
 	return err
 }
 
-// Listen holds one connection and passes on each notice until ctx ends or the
-// connection fails. It calls ready once notices can arrive.
-func (s *Store) Listen(ctx context.Context, ready func(), hear func(notice string)) error {
+// Listen holds one connection and passes on each notification until ctx ends or the
+// connection fails. It calls ready once notifications can arrive.
+func (s *Store) Listen(ctx context.Context, ready func(), receive func(notification string)) error {
 	return s.withConn(ctx, func(conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, "LISTEN "+pgx.Identifier{s.channel}.Sanitize())
 		if err == nil {
 			ready()
 		}
 		for err == nil {
-			notice, waitErr := conn.WaitForNotification(ctx)
-			if err = waitErr; notice != nil {
-				hear(notice.Payload)
+			var notification *pgconn.Notification
+			notification, err = conn.WaitForNotification(ctx)
+			if notification != nil {
+				receive(notification.Payload)
 			}
 		}
 		// A connection that still listens must not go back to the pool.

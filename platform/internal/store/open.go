@@ -3,8 +3,10 @@ package store
 import (
 	"context"
 	"database/sql"
+	"embed"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -14,6 +16,7 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
@@ -41,7 +44,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	var err error
 	switch {
 	case options.DB != nil:
-		err = s.adopt(ctx, options.DB)
+		err = s.useCallersPool(ctx, options.DB)
 	case options.URL != "":
 		err = s.openPostgres(ctx, options)
 	case options.DataDir != "":
@@ -55,7 +58,8 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	return s, nil
 }
 
-func (s *Store) adopt(ctx context.Context, pool *sql.DB) error {
+// useCallersPool finds out which database the embedding program's pool is, and uses it.
+func (s *Store) useCallersPool(ctx context.Context, pool *sql.DB) error {
 	if _, ok := pool.Driver().(*stdlib.Driver); ok {
 		return s.usePostgres(ctx, pool, "Config.DB")
 	}
@@ -105,6 +109,8 @@ func (s *Store) usePostgres(ctx context.Context, pool *sql.DB, sizedBy string) (
 	return s.migratePostgres(ctx, pool)
 }
 
+// inspectPostgres finds the schema's notification channel, and whether a pooler is in
+// the way.
 func (s *Store) inspectPostgres(ctx context.Context) error {
 	return s.withConn(ctx, func(conn *pgx.Conn) error {
 		var backend int64
@@ -117,6 +123,7 @@ func (s *Store) inspectPostgres(ctx context.Context) error {
 	})
 }
 
+// withConn lends use one of the pool's connections, as pgx's own type.
 func (s *Store) withConn(ctx context.Context, use func(*pgx.Conn) error) error {
 	pool, err := s.writer.DB()
 	if err != nil {
@@ -136,6 +143,8 @@ func (s *Store) withConn(ctx context.Context, use func(*pgx.Conn) error) error {
 	})
 }
 
+// openSQLite opens the file with one connection that writes and a pool that reads. A
+// file lock lets one program migrate at a time.
 func (s *Store) openSQLite(ctx context.Context, options Options) error {
 	path, err := filepath.Abs(filepath.Join(options.DataDir, SQLiteFile))
 	if err == nil {
@@ -161,6 +170,8 @@ func (s *Store) openSQLite(ctx context.Context, options Options) error {
 	return nil
 }
 
+// createPrivateFile makes the file and its folder, for their owner only, unless the file
+// exists.
 func createPrivateFile(path string) error {
 	// Closing a file drops this process's locks on it, so never open one in use.
 	if _, err := os.Stat(path); err == nil {
@@ -186,6 +197,7 @@ func (s *Store) useSQLite(ctx context.Context, writer, reader *sql.DB) (err erro
 	return s.migrate(ctx, writer)
 }
 
+// own sizes a pool that the store opened, and has Close close it.
 func (s *Store) own(pool *sql.DB, connections int) *sql.DB {
 	pool.SetMaxOpenConns(connections)
 	pool.SetMaxIdleConns(connections)
@@ -198,4 +210,60 @@ func openGorm(dialect gorm.Dialector) (*gorm.DB, error) {
 	return gorm.Open(dialect, &gorm.Config{
 		Logger: logger.Discard, SkipDefaultTransaction: true, DisableAutomaticPing: true, NowFunc: dbtime.Now,
 	})
+}
+
+//go:embed migrations
+var migrations embed.FS
+
+const versionTable = "tunnel_schema_version"
+
+// migratePostgres lets one replica migrate at a time. The lock is a
+// transaction's and not a session's, so that it holds through PgBouncer.
+func (s *Store) migratePostgres(ctx context.Context, pool *sql.DB) error {
+	tx, err := pool.BeginTx(ctx, nil)
+	if err != nil {
+		return fmt.Errorf("begin to migrate: %w", err)
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := s.Join(ctx, tx).Serialize(ctx, "migrate"); err != nil {
+		return fmt.Errorf("wait for another replica's migration: %w", err)
+	}
+	return s.migrate(ctx, pool)
+}
+
+// migrate brings the schema up to date, and refuses one that is newer than this program.
+func (s *Store) migrate(ctx context.Context, pool *sql.DB) error {
+	dialect, folder := goose.DialectSQLite3, "migrations/sqlite"
+	if s.postgres {
+		dialect, folder = goose.DialectPostgres, "migrations/postgres"
+	}
+	files, err := fs.Sub(migrations, folder)
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(dialect, pool, files,
+		goose.WithTableName(versionTable), goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return fmt.Errorf("load the migrations: %w", err)
+	}
+	stored, known, err := provider.GetVersions(ctx)
+	if err != nil {
+		return fmt.Errorf("read the schema version: %w", err)
+	}
+	if stored > known {
+		return fmt.Errorf("the database has schema version %d, newer than the %d that this program knows: "+
+			"run a newer release, or restore a backup from before the upgrade", stored, known)
+	}
+	if _, err := provider.Up(ctx); err != nil {
+		return fmt.Errorf("migrate the schema from version %d to %d: %w", stored, known, err)
+	}
+	return nil
+}
+
+// Serialize makes the transaction wait for every other that named this topic.
+func (s *Store) Serialize(ctx context.Context, topic string) error {
+	if !s.postgres {
+		return nil
+	}
+	return s.write(ctx).Exec("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", s.channel+"/"+topic).Error
 }

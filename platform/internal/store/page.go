@@ -31,6 +31,7 @@ func byColumn[Row, K any](column string, descending bool, key func(Row) K) keyse
 	return keyset[Row, K]{order: order, after: after, key: key}
 }
 
+// list returns one page of the query's rows, with the token of the next if there is one.
 func (k keyset[Row, K]) list(query *gorm.DB, page admin.Page) (admin.List[Row], error) {
 	var result admin.List[Row]
 	if page.Token != "" {
@@ -54,7 +55,8 @@ func (k keyset[Row, K]) list(query *gorm.DB, page admin.Page) (admin.List[Row], 
 		if err := query.Session(&gorm.Session{NewDB: true}).ScanRows(rows, &row); err != nil {
 			return result, err
 		}
-		if result.Items = append(result.Items, row); k.size != nil {
+		result.Items = append(result.Items, row)
+		if k.size != nil {
 			bytes += k.size(row)
 		}
 	}

@@ -156,7 +156,7 @@ func (s *Store) TryInsertCommands(ctx context.Context, commands []*Command, maxU
 			return err
 		})
 	}
-	if lostRace(err) {
+	if isConflict(err) {
 		return nil, nil
 	}
 	return queues, err

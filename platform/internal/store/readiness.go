@@ -13,7 +13,7 @@ import (
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-// Change is a command without its answer, with all that tells whether its
+// Change is a command without its ack, with all that tells whether its
 // cluster has had anything new to say.
 type Change struct {
 	ID          string
@@ -54,14 +54,14 @@ func (s *Store) ListChanges(ctx context.Context, rolloutID string, filter admin.
 		list(inState(s.changes(ctx, onlineSince), filter).Where("m.rollout_id = ?", rolloutID), page)
 }
 
-// EachLaterAnswer visits the answers to the next applies and deletes after a
+// EachLaterAck visits the acks of the next applies and deletes after a
 // change, up to limit, until visit returns false.
-func (s *Store) EachLaterAnswer(ctx context.Context, change Change, limit int, visit func(id string, response []byte) bool) error {
+func (s *Store) EachLaterAck(ctx context.Context, change Change, limit int, visit func(id string, response []byte) bool) error {
 	// Other types of command must not make this walk a cluster's whole history.
-	const maxCommandsPassed = 10_000
+	const maxCommandsScanned = 10_000
 	rows, err := s.query(ctx, `SELECT id, response FROM tunnel_command
 		WHERE cluster_name = $1 AND sequence > $2 AND sequence <= $3 AND type IN ($4, $5) AND response IS NOT NULL
-		ORDER BY sequence LIMIT $6`, change.ClusterName, change.Sequence, change.Sequence+maxCommandsPassed,
+		ORDER BY sequence LIMIT $6`, change.ClusterName, change.Sequence, change.Sequence+maxCommandsScanned,
 		string(protocol.CommandApply), string(protocol.CommandDelete), limit)
 	if err != nil {
 		return err

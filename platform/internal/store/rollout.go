@@ -61,7 +61,7 @@ func (s *Store) ListRollouts(ctx context.Context, page admin.Page) (admin.List[R
 func (s *Store) RolloutPage(ctx context.Context, id string, filter admin.CommandFilter, onlineSince time.Time, page admin.Page) (admin.List[CommandDetail], admin.Progress, error) {
 	var commands admin.List[CommandDetail]
 	var progress map[string]admin.Progress
-	err := s.atOneInstant(ctx, func(snapshot *Store) (err error) {
+	err := s.readTx(ctx, func(snapshot *Store) (err error) {
 		if commands, err = snapshot.listRolloutCommands(ctx, id, filter, onlineSince, page); err != nil {
 			return err
 		}

@@ -5,9 +5,15 @@ package store
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"encoding/json"
 	"errors"
+	"io"
+	"net"
+	"slices"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 )
@@ -63,8 +69,8 @@ func (s *Store) Tx(ctx context.Context, do func(tx *Store) error) error {
 	})
 }
 
-// atOneInstant runs reads that must agree with each other on one snapshot of the database.
-func (s *Store) atOneInstant(ctx context.Context, read func(snapshot *Store) error) error {
+// readTx runs reads that must agree with each other on one snapshot of the database.
+func (s *Store) readTx(ctx context.Context, read func(snapshot *Store) error) error {
 	options := &sql.TxOptions{ReadOnly: true}
 	if s.postgres { // An SQLite transaction always reads one snapshot.
 		options.Isolation = sql.LevelRepeatableRead
@@ -79,6 +85,7 @@ func (s *Store) Join(ctx context.Context, tx *sql.Tx) *Store {
 	return s.boundTo(session)
 }
 
+// boundTo returns the store whose every statement runs in tx.
 func (s *Store) boundTo(tx *gorm.DB) *Store {
 	return &Store{writer: tx, reader: tx, postgres: s.postgres, direct: s.direct, channel: s.channel, inTx: true}
 }
@@ -121,6 +128,7 @@ func all[T any](query *gorm.DB) ([]T, error) {
 	return rows, err
 }
 
+// insert adds any number of rows.
 func insert[T any](db *gorm.DB, rows []T) error {
 	if len(rows) == 0 {
 		return nil
@@ -135,4 +143,69 @@ func createNew[T any](db *gorm.DB, row *T) error {
 		return ErrExists
 	}
 	return result.Error
+}
+
+// The hot statements go to gorm's connection pool as they are, since its
+// builder would expand their arrays and its scanner costs more than they do.
+
+func (s *Store) query(ctx context.Context, statement string, args ...any) (*sql.Rows, error) {
+	return s.reader.Statement.ConnPool.QueryContext(ctx, statement, args...)
+}
+
+// queryAmong runs a selection that ends with a column, for the rows where that is one of the values.
+func (s *Store) queryAmong(ctx context.Context, selection, postgresType string, values []string) (*sql.Rows, error) {
+	if s.postgres {
+		return s.query(ctx, selection+" = ANY($1::"+postgresType+"[])", pgx.QueryExecModeCacheDescribe, values)
+	}
+	list, _ := json.Marshal(values)
+	return s.query(ctx, selection+" IN (SELECT value FROM json_each(?))", string(list))
+}
+
+// eachRow calls scan for each row, and closes the rows.
+func eachRow(rows *sql.Rows, scan func() error) error {
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		if err := scan(); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+var (
+	// ErrNotFound means that the row asked for does not exist.
+	ErrNotFound = errors.New("not found")
+	// ErrExists means that a row with that key is already stored.
+	ErrExists = errors.New("already exists")
+)
+
+// sqliteError is a failure from our SQLite driver, or from an embedder's pure Go one.
+type sqliteError interface {
+	error
+	Code() int
+}
+
+// IsUnavailable reports whether err comes from a database that is down, busy
+// or out of reach, so that the same call may work later.
+func IsUnavailable(err error) bool {
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		// Connection, transaction state, rollback, resources, locks, shutdown and I/O.
+		return slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58"}, failure.Code[:min(2, len(failure.Code))])
+	}
+	if failure, ok := errors.AsType[sqliteError](err); ok {
+		// Busy, locked, read-only, interrupted, I/O and full.
+		return slices.Contains([]int{5, 6, 8, 9, 10, 13}, failure.Code()&0xff)
+	}
+	_, network := errors.AsType[net.Error](err)
+	_, connect := errors.AsType[*pgconn.ConnectError](err)
+	return network || connect || slices.ContainsFunc([]error{
+		context.Canceled, io.EOF, io.ErrUnexpectedEOF, driver.ErrBadConn, sql.ErrConnDone, sql.ErrTxDone, pgconn.ErrConnClosed,
+	}, func(cause error) bool { return errors.Is(err, cause) })
+}
+
+// isConflict reports whether PostgreSQL rolled a statement back over a lock or a
+// duplicate key, which proves that nothing of it was stored.
+func isConflict(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{"55P03", "40P01", "40001", "23505"}, failure.Code)
 }

@@ -40,20 +40,21 @@ type API struct {
 func (a *API) Register(e *echo.Echo) {
 	routes := e.Group(protocol.BasePath)
 	routes.POST(protocol.PathRegister, a.register)
-	routes.GET(protocol.PathCommands, a.signed(cluster.Prompt, a.stream))
-	routes.POST(protocol.PathCommands+"/:correlationId/ack", a.signed(cluster.Prompt, a.ack))
-	routes.POST(protocol.PathAcks, a.signed(cluster.Prompt, a.ackBatch))
-	routes.POST(protocol.PathEvents, a.signed(cluster.Unhurried, a.events))
-	routes.POST(protocol.PathGoodbye, a.signed(cluster.Prompt, a.goodbye))
-	routes.POST(protocol.PathCheck, a.signed(cluster.Prompt, a.checkUpload))
-	routes.GET(protocol.PathCheck, a.signed(cluster.Prompt, a.checkStream))
+	routes.GET(protocol.PathCommands, a.signed(cluster.Urgent, a.stream))
+	routes.POST(protocol.PathCommands+"/:correlationId/ack", a.signed(cluster.Urgent, a.ack))
+	routes.POST(protocol.PathAcks, a.signed(cluster.Urgent, a.ackBatch))
+	routes.POST(protocol.PathEvents, a.signed(cluster.CanWait, a.events))
+	routes.POST(protocol.PathGoodbye, a.signed(cluster.Urgent, a.goodbye))
+	routes.POST(protocol.PathCheck, a.signed(cluster.Urgent, a.checkUpload))
+	routes.GET(protocol.PathCheck, a.signed(cluster.Urgent, a.checkStream))
 }
 
-// signed checks the token before any of the body is read.
-func (a *API) signed(pace cluster.Pace, handle func(echo.Context, *cluster.Caller) error) echo.HandlerFunc {
+// signed wraps a route that needs an operator's token, which it checks before any of the
+// body is read.
+func (a *API) signed(urgency cluster.Urgency, handle func(echo.Context, *cluster.Caller) error) echo.HandlerFunc {
 	return func(c echo.Context) error {
-		ctx, cancel := web.Work(c, 0)
-		caller, err := a.Clusters.Authenticate(ctx, web.BearerToken(c.Request()), pace)
+		ctx, cancel := web.WorkContext(c, 0)
+		caller, err := a.Clusters.Authenticate(ctx, web.BearerToken(c.Request()), urgency)
 		cancel()
 		if err != nil {
 			return err
@@ -88,8 +89,9 @@ func (a *API) batchBody() web.Body {
 	return body
 }
 
-// parseAcks leaves an ack empty if a field has the wrong type, so that it is
-// rejected alone. Only such a batch is read twice.
+// parseAcks reads a batch, leaving an ack empty if one of its fields has the wrong type.
+// The protocol promises that such an ack is rejected alone. Only that batch is read a
+// second time, entry by entry, which would slow every other.
 func parseAcks(text []byte) ([]protocol.Ack, error) {
 	var request protocol.BatchAckRequest
 	if json.Unmarshal(text, &request) == nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/labstack/echo/v4"
 )
 
-// lastWordsTimeout is what an ending stream gets for its last frame.
-const lastWordsTimeout = time.Second
+// finalWriteTimeout is what an ending stream gets for its last frame.
+const finalWriteTimeout = time.Second
 
 // writeDeadline gives each write its time, until the stream is interrupted.
 type writeDeadline struct {
@@ -37,7 +37,7 @@ func (d *writeDeadline) Interrupt() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.interrupted = true
-	_ = d.set(time.Now().Add(lastWordsTimeout))
+	_ = d.set(time.Now().Add(finalWriteTimeout))
 }
 
 // responseSink writes through net/http, while the handler waits.

@@ -5,12 +5,14 @@ package wake
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/appbahn/tunnel/platform/internal/batch"
@@ -18,34 +20,41 @@ import (
 )
 
 const (
-	// publishSpacing bounds notices under load: each holds a server-wide lock through its commit.
+	// publishSpacing bounds notifications under load: each holds a server-wide lock through its commit.
 	publishSpacing = 5 * time.Millisecond
 	probeInterval  = 5 * time.Second
 	probeTimeout   = 3 * time.Second
-	// outsider signs the notices of transactions, which this replica must hear too.
-	outsider = "tx"
+	// txSender is the sender of a transaction's notification, which this replica must receive too.
+	txSender = "tx"
 )
 
-// Bus carries wake-ups. A notice is its sender's id and cluster names, between
+// Notifier carries notifications between replicas; see [store.Store].
+type Notifier interface {
+	CanNotify() bool
+	Notify(ctx context.Context, notification string) error
+	Listen(ctx context.Context, ready func(), receive func(notification string)) error
+}
+
+// Bus carries wake-ups. A notification is its sender's id and cluster names, between
 // spaces; one without names is a probe.
 type Bus struct {
-	store       *store.Store
-	log         *slog.Logger
-	gauge       prometheus.Gauge
-	id          string
-	subscribers []func(names []string)
-	outbox      *batch.Set
-	listening   chan struct{}
-	echoes      chan struct{}
-	working     atomic.Bool
+	notifier         Notifier
+	log              *slog.Logger
+	gauge            prometheus.Gauge
+	id               string
+	subscribers      []func(names []string)
+	outbox           *batch.Set
+	listening        chan struct{}
+	ownNotifications chan struct{}
+	working          atomic.Bool
 }
 
 // New returns a bus that reaches other replicas once it runs.
-func New(s *store.Store, log *slog.Logger, working prometheus.Gauge) *Bus {
+func New(notifier Notifier, log *slog.Logger, working prometheus.Gauge) *Bus {
 	working.Set(1)
 	return &Bus{
-		store: s, log: log, gauge: working, id: rand.Text(), outbox: batch.NewSet(),
-		listening: make(chan struct{}, 1), echoes: make(chan struct{}, 1),
+		notifier: notifier, log: log, gauge: working, id: rand.Text(), outbox: batch.NewSet(),
+		listening: make(chan struct{}, 1), ownNotifications: make(chan struct{}, 1),
 	}
 }
 
@@ -60,17 +69,17 @@ func (b *Bus) Changed(names ...string) {
 
 // ChangedElsewhere wakes the other replicas, for a change that this one has acted on.
 func (b *Bus) ChangedElsewhere(names ...string) {
-	if b.store.CanNotify() {
+	if b.notifier.CanNotify() {
 		b.outbox.Add(names...)
 	}
 }
 
 // ChangedOnCommit wakes every replica if and when tx commits.
 func (b *Bus) ChangedOnCommit(ctx context.Context, tx *store.Store, name string) error {
-	return tx.Notify(ctx, outsider+" "+name)
+	return tx.Notify(ctx, txSender+" "+name)
 }
 
-// Working reports whether this replica has lately heard its own probe.
+// Working reports whether this replica has lately received its own probe.
 func (b *Bus) Working() bool { return b.working.Load() }
 
 func (b *Bus) deliver(names []string) {
@@ -79,9 +88,9 @@ func (b *Bus) deliver(names []string) {
 	}
 }
 
-// Run sends and hears notices until ctx ends.
+// Run sends and receives notifications until ctx ends.
 func (b *Bus) Run(ctx context.Context) {
-	if !b.store.CanNotify() {
+	if !b.notifier.CanNotify() {
 		return
 	}
 	var loops sync.WaitGroup
@@ -90,6 +99,7 @@ func (b *Bus) Run(ctx context.Context) {
 	loops.Wait()
 }
 
+// publish sends the names in the outbox, as many to a notification as fit.
 func (b *Bus) publish(ctx context.Context) {
 	for {
 		select {
@@ -98,37 +108,121 @@ func (b *Bus) publish(ctx context.Context) {
 		case <-b.outbox.Ready():
 		}
 		for names := b.outbox.Take(); len(names) > 0; {
-			notice := []byte(b.id)
-			for ; len(names) > 0 && len(notice)+len(names[0]) < store.MaxNoticeBytes; names = names[1:] {
-				notice = append(append(notice, ' '), names[0]...)
+			notification := []byte(b.id)
+			for ; len(names) > 0 && len(notification)+len(names[0]) < store.MaxNotificationBytes; names = names[1:] {
+				notification = append(append(notification, ' '), names[0]...)
 			}
-			b.send(ctx, string(notice))
+			b.send(ctx, string(notification))
 		}
 		time.Sleep(publishSpacing)
 	}
 }
 
-func (b *Bus) send(ctx context.Context, notice string) {
+func (b *Bus) send(ctx context.Context, notification string) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if err := b.store.Notify(ctx, notice); err != nil {
+	if err := b.notifier.Notify(ctx, notification); err != nil {
 		b.log.Debug("A wake-up was not sent; polling covers it", "error", err)
 	}
 }
 
-func (b *Bus) hear(notice string) {
-	sender, names, _ := strings.Cut(notice, " ")
+// receive passes on another sender's names. One of this replica's own only proves that
+// the path works.
+func (b *Bus) receive(notification string) {
+	sender, names, _ := strings.Cut(notification, " ")
 	switch {
 	case sender == b.id:
-		signal(b.echoes)
+		signal(b.ownNotifications)
 	case names != "":
 		b.deliver(strings.Split(names, " "))
 	}
 }
 
+// signal leaves a signal in a channel of capacity 1, unless one is waiting.
 func signal(channel chan struct{}) {
 	select {
 	case channel <- struct{}{}:
 	default:
+	}
+}
+
+var errNoNotifications = errors.New("notifications do not arrive, as behind PgBouncer in transaction mode")
+
+// listen keeps one connection listening until ctx ends, and logs when that stops
+// and starts working.
+func (b *Bus) listen(ctx context.Context) {
+	warned := false
+	markWorking := func() {
+		b.working.Store(true)
+		b.gauge.Set(1)
+		if warned {
+			b.log.Info("Wake-ups work again")
+		}
+		warned = false
+	}
+	attempt := func() (none struct{}, err error) {
+		err = b.listenOnce(ctx, markWorking)
+		if ctx.Err() != nil {
+			return none, nil
+		}
+		b.working.Store(false)
+		b.gauge.Set(0)
+		if !warned {
+			b.log.Warn("Wake-ups do not work; changes from other replicas arrive by polling, within a second", "cause", err)
+		}
+		warned = true
+		if errors.Is(err, errNoNotifications) {
+			return none, &backoff.RetryAfterError{Duration: probeInterval}
+		}
+		return none, err
+	}
+	// Only the end of ctx stops the retries.
+	_, _ = backoff.Retry(ctx, attempt, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(0))
+}
+
+// listenOnce listens on one connection, and returns why that ended. It probes
+// the path at once and then at each probeInterval, and calls markWorking after
+// each probe that comes back.
+func (b *Bus) listenOnce(parent context.Context, markWorking func()) error {
+	ctx, stop := context.WithCancelCause(parent)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		stop(b.notifier.Listen(ctx, func() { signal(b.listening) }, b.receive))
+	}()
+	// Only a notification that comes back proves the path: a pooler accepts LISTEN and drops what follows.
+	for next := time.After(probeInterval); ctx.Err() == nil; next = time.After(probeInterval) {
+		select {
+		case <-ctx.Done():
+			continue
+		case <-b.listening:
+		case <-next:
+		}
+		if b.probe(ctx) {
+			markWorking()
+		} else {
+			stop(errNoNotifications)
+		}
+	}
+	<-ended
+	stop(nil)
+	return context.Cause(ctx)
+}
+
+// probe sends a notification, and reports whether one of this replica's comes back in
+// time.
+func (b *Bus) probe(ctx context.Context) bool {
+	select {
+	case <-b.ownNotifications:
+	default:
+	}
+	b.send(ctx, b.id)
+	select {
+	case <-b.ownNotifications:
+		return true
+	case <-time.After(probeTimeout):
+		return false
+	case <-ctx.Done():
+		return false
 	}
 }

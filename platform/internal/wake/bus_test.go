@@ -19,6 +19,7 @@ import (
 // replica keeps what its bus has heard.
 type replica struct {
 	*Bus
+	store *store.Store
 	mu    sync.Mutex
 	heard []string
 }
@@ -26,7 +27,7 @@ type replica struct {
 func startReplica(t *testing.T, url string) *replica {
 	s, err := store.Open(t.Context(), store.Options{URL: url, MaxConnections: 4})
 	require.NoError(t, err)
-	r := &replica{Bus: New(s, slog.New(slog.DiscardHandler), prometheus.NewGauge(prometheus.GaugeOpts{Name: "working"}))}
+	r := &replica{store: s, Bus: New(s, slog.New(slog.DiscardHandler), prometheus.NewGauge(prometheus.GaugeOpts{Name: "working"}))}
 	r.Subscribe(func(names []string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -50,7 +51,7 @@ func (r *replica) awaitHeard(t *testing.T, names ...string) {
 	}, time.Minute, 10*time.Millisecond)
 }
 
-func TestAnotherReplicaHearsMoreNamesThanFitInOneNotice(t *testing.T) {
+func TestAnotherReplicaHearsMoreNamesThanFitInOneNotification(t *testing.T) {
 	t.Parallel()
 	url := testdb.Schema(t)
 	sender, other := startReplica(t, url), startReplica(t, url)

@@ -75,6 +75,8 @@ func DecodeStrict[T any](c echo.Context, limits Body) (value T, err error) {
 	return value, nil
 }
 
+// readJSON returns the body without a byte order mark, once it is known to be UTF-8 and
+// within the limits.
 func (b Body) readJSON(c echo.Context) ([]byte, error) {
 	var buffer bytes.Buffer
 	// Content-Length is only a claim, so memory follows what really arrives.
@@ -95,7 +97,7 @@ func (b Body) Copy(c echo.Context, into io.Writer) (int64, error) {
 	if request.ContentLength > b.MaxBytes {
 		return 0, b.tooLarge()
 	}
-	var source io.Reader = &pacedReader{context: c, source: http.MaxBytesReader(c.Response().Writer, request.Body, b.MaxBytes), began: time.Now()}
+	var source io.Reader = &deadlineReader{context: c, source: http.MaxBytesReader(c.Response().Writer, request.Body, b.MaxBytes), began: time.Now()}
 	switch encoding := strings.ToLower(request.Header.Get(echo.HeaderContentEncoding)); encoding {
 	case "", "identity":
 	case "gzip":
@@ -118,6 +120,7 @@ func (b Body) Copy(c echo.Context, into io.Writer) (int64, error) {
 	return size, nil
 }
 
+// explain returns the refusal for a body that could not be read.
 func (b Body) explain(err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return b.tooLarge()
@@ -132,24 +135,26 @@ func (b Body) tooLarge() error {
 	return refusal.New(protocol.CodeTooLarge, "the body is over the limit of %d bytes (%s)", b.MaxBytes, b.Setting)
 }
 
-// pacedReader moves the read deadline on as the body arrives.
-type pacedReader struct {
+// deadlineReader moves the read deadline on as the body arrives.
+type deadlineReader struct {
 	context  echo.Context
 	source   io.Reader
 	began    time.Time
 	received int64
 }
 
-func (r *pacedReader) Read(into []byte) (int, error) {
+func (r *deadlineReader) Read(into []byte) (int, error) {
 	n, err := r.source.Read(into)
-	if r.received += int64(n); err == nil {
+	r.received += int64(n)
+	if err == nil {
 		earned := stallTimeout + time.Duration(r.received/minBytesPerSecond)*time.Second - time.Since(r.began)
 		setReadDeadline(r.context, time.Now().Add(min(earned, 4*stallTimeout)))
 	}
 	return n, err
 }
 
-// setReadDeadline does nothing behind a writer that hides the connection.
+// setReadDeadline sets the connection's, and does nothing behind a writer that hides the
+// connection.
 func setReadDeadline(c echo.Context, deadline time.Time) {
 	_ = http.NewResponseController(c.Response().Writer).SetReadDeadline(deadline)
 }
