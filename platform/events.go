@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"sync"
 
 	"github.com/appbahn/tunnel/platform/internal/jsoncheck"
 	"github.com/appbahn/tunnel/platform/internal/mirror"
@@ -27,7 +26,7 @@ func HandleEvent[Event any](p *Platform, eventType protocol.EventType, handle fu
 	if !eventType.IsCustom() {
 		return fmt.Errorf("event type %q must have the form acme.example/name", eventType)
 	}
-	return p.events.add(eventType, func(ctx context.Context, clusterName string, payload json.RawMessage) (err error) {
+	var handler mirror.Handler = func(ctx context.Context, clusterName string, payload json.RawMessage) (err error) {
 		defer func() {
 			if cause := recover(); cause != nil {
 				p.config.Logger.Error("An event handler panicked", "cluster", clusterName, "type", eventType, "cause", cause, "stack", string(debug.Stack()))
@@ -41,7 +40,18 @@ func HandleEvent[Event any](p *Platform, eventType protocol.EventType, handle fu
 			}
 		}
 		return markRetry(handle(ctx, clusterName, event))
-	})
+	}
+	if _, taken := p.eventHandlers.LoadOrStore(eventType, handler); taken {
+		return fmt.Errorf("event type %q already has a handler", eventType)
+	}
+	return nil
+}
+
+// eventHandler returns nil for a type that has none.
+func (p *Platform) eventHandler(eventType protocol.EventType) mirror.Handler {
+	stored, _ := p.eventHandlers.Load(eventType)
+	handler, _ := stored.(mirror.Handler)
+	return handler
 }
 
 // markRetry tells the mirror which of a handler's errors fail the whole batch:
@@ -54,30 +64,4 @@ func markRetry(err error) error {
 		return errors.Join(mirror.ErrRetry, problem)
 	}
 	return err
-}
-
-// eventHandlers holds the embedding program's handlers, which may be added while the
-// platform runs.
-type eventHandlers struct {
-	mu     sync.RWMutex
-	byType map[protocol.EventType]mirror.Handler
-}
-
-func (h *eventHandlers) add(eventType protocol.EventType, handler mirror.Handler) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.byType[eventType] != nil {
-		return fmt.Errorf("event type %q already has a handler", eventType)
-	}
-	if h.byType == nil {
-		h.byType = map[protocol.EventType]mirror.Handler{}
-	}
-	h.byType[eventType] = handler
-	return nil
-}
-
-func (h *eventHandlers) find(eventType protocol.EventType) mirror.Handler {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	return h.byType[eventType]
 }

@@ -15,7 +15,7 @@ func TestAnIdleStreamHasKeepalivesAndAHeartbeat(t *testing.T) {
 	onBothDatabases(t, func(t *testing.T, p *replica) {
 		o, s := p.connected("prod")
 		connectedAt := o.cluster().ConnectedAt
-		// Past 5K, which must not end a session that promised no uplink.
+		// Past 5 keepalive intervals, which must not end a session that promised no uplink.
 		s.expectKeepalives(6)
 		eventually(t, "the heartbeat has moved on", func() bool {
 			cluster := o.cluster()

@@ -2,19 +2,28 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"errors"
+	"fmt"
+	"maps"
+	"regexp"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/appbahn/tunnel/platform/internal/apitoken"
 	"github.com/appbahn/tunnel/platform/internal/audit"
+	"github.com/appbahn/tunnel/platform/internal/cluster"
 	"github.com/appbahn/tunnel/platform/internal/dbtime"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
+	"github.com/appbahn/tunnel/platform/internal/uuidv7"
+	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
@@ -125,4 +134,124 @@ func TTL(seconds int64) (time.Duration, error) {
 		return 0, refusal.Invalid("ttlSeconds must be between 0 and %d, which is 10 years", tenYears)
 	}
 	return time.Duration(seconds) * time.Second, nil
+}
+
+// tokenName has no colon, so that no admin can pass for one of the platform's own actors.
+var tokenName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,127}$`)
+
+// CreateAdminToken returns the only copy of the new token's secret.
+func (s *Service) CreateAdminToken(ctx context.Context, actor string, request admin.TokenRequest) (*admin.Token, error) {
+	ttl, err := TTL(request.TTLSeconds)
+	switch {
+	case err != nil:
+		return nil, err
+	case !tokenName.MatchString(request.Name):
+		return nil, refusal.Invalid("name %.80q must be 1 to 128 letters, digits and inner . _ @ -", request.Name)
+	case request.Role != admin.RoleAdmin && request.Role != admin.RoleViewer:
+		return nil, refusal.Invalid("role must be viewer or admin, not %.40q", request.Role)
+	}
+	secret := apitoken.New("admin")
+	row := store.AdminToken{Name: request.Name, Hash: apitoken.Hash(secret), Role: request.Role, CreatedBy: actor, CreatedAt: dbtime.Now()}
+	if ttl > 0 {
+		row.ExpiresAt = new(row.CreatedAt.Add(ttl))
+	}
+	entry := store.AuditEntry{Actor: actor, Action: "admin-token.create", Target: row.Name, Detail: string(row.Role)}
+	err = audit.Change(ctx, s.store, entry, func(tx *store.Store) error {
+		if row.Name == bootstrapName {
+			return store.ErrExists
+		}
+		return tx.CreateAdminToken(ctx, &row)
+	})
+	if errors.Is(err, store.ErrExists) {
+		return nil, refusal.New(protocol.CodeConflict,
+			"the name %s is taken; a name is never used twice, so that the audit trail stays clear", row.Name)
+	}
+	token := adminTokenView(row)
+	token.Token = secret
+	return &token, err
+}
+
+// RevokeAdminToken also ends the token's console sessions.
+func (s *Service) RevokeAdminToken(ctx context.Context, actor, name string) (*admin.Token, error) {
+	var row *store.AdminToken
+	err := audit.Change(ctx, s.store, store.AuditEntry{Actor: actor, Action: "admin-token.revoke", Target: name}, func(tx *store.Store) (err error) {
+		row, err = tx.RevokeAdminToken(ctx, name)
+		return err
+	})
+	if err != nil {
+		return nil, orNotFound("admin token", name, err)
+	}
+	return new(adminTokenView(*row)), nil
+}
+
+// AdminTokens returns a page of named tokens.
+func (s *Service) AdminTokens(ctx context.Context, page admin.Page) (*admin.List[admin.Token], error) {
+	rows, err := s.store.ListAdminTokens(ctx, page)
+	return paging.Map(rows, adminTokenView), err
+}
+
+func adminTokenView(row store.AdminToken) admin.Token {
+	return admin.Token{
+		Name: row.Name, Role: row.Role, CreatedBy: row.CreatedBy, CreatedAt: row.CreatedAt.UTC(),
+		ExpiresAt: dbtime.OrZero(row.ExpiresAt), RevokedAt: dbtime.OrZero(row.RevokedAt),
+	}
+}
+
+const maxJoinTokenUses = 1_000_000
+
+// CreateJoinToken returns the only copy of the new token's secret.
+func (s *Service) CreateJoinToken(ctx context.Context, actor string, request admin.JoinTokenRequest) (*admin.JoinToken, error) {
+	ttl, err := TTL(request.TTLSeconds)
+	if err := cmp.Or(err, cluster.ValidateLabels(request.Labels)); err != nil {
+		return nil, err
+	}
+	if request.Uses < 0 || request.Uses > maxJoinTokenUses {
+		return nil, refusal.Invalid("uses must be between 1 and %d", maxJoinTokenUses)
+	}
+	secret, now := apitoken.New("join"), dbtime.Now()
+	row := store.JoinToken{
+		ID: uuidv7.New(), Hash: apitoken.Hash(secret), Uses: cmp.Or(request.Uses, 1), Labels: map[string]string{},
+		CreatedBy: actor, CreatedAt: now, ExpiresAt: now.Add(cmp.Or(ttl, 24*time.Hour)),
+	}
+	maps.Copy(row.Labels, request.Labels)
+	entry := store.AuditEntry{
+		Actor: actor, Action: "join-token.create", Target: row.ID, Detail: fmt.Sprintf("uses: %d, labels: %s", row.Uses, labels.FormatLabels(row.Labels)),
+	}
+	token := joinTokenView(row)
+	token.Token = secret
+	return &token, audit.Change(ctx, s.store, entry, func(tx *store.Store) error { return tx.CreateJoinToken(ctx, &row) })
+}
+
+// RevokeJoinToken stops further joins.
+func (s *Service) RevokeJoinToken(ctx context.Context, actor, id string) (*admin.JoinToken, error) {
+	var row *store.JoinToken
+	err := audit.Change(ctx, s.store, store.AuditEntry{Actor: actor, Action: "join-token.revoke", Target: id}, func(tx *store.Store) (err error) {
+		row, err = tx.RevokeJoinToken(ctx, id)
+		return err
+	})
+	if err != nil {
+		return nil, orNotFound("join token", id, err)
+	}
+	return new(joinTokenView(*row)), nil
+}
+
+// JoinTokens returns a page of join tokens.
+func (s *Service) JoinTokens(ctx context.Context, page admin.Page) (*admin.List[admin.JoinToken], error) {
+	rows, err := s.store.ListJoinTokens(ctx, page)
+	return paging.Map(rows, joinTokenView), err
+}
+
+func joinTokenView(row store.JoinToken) admin.JoinToken {
+	return admin.JoinToken{
+		ID: row.ID, Uses: row.Uses, Used: row.Used, Labels: row.Labels, CreatedBy: row.CreatedBy,
+		CreatedAt: row.CreatedAt.UTC(), ExpiresAt: row.ExpiresAt.UTC(), RevokedAt: dbtime.OrZero(row.RevokedAt),
+	}
+}
+
+// orNotFound turns the store's ErrNotFound into a refusal that names the token.
+func orNotFound(what, name string, err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return refusal.NotFound(what, name)
+	}
+	return err
 }

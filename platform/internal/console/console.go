@@ -5,6 +5,7 @@ package console
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"embed"
@@ -88,7 +89,7 @@ func serveFile(ctx echo.Context, name string) error {
 		return echo.ErrNotFound
 	}
 	header := ctx.Response().Header()
-	header.Set("Content-Type", contentType(name))
+	header.Set("Content-Type", cmp.Or(contentTypes[path.Ext(name)], "application/octet-stream"))
 	// Browsers keep a file but ask each time, so an upgrade shows at the next load.
 	header.Set("Cache-Control", "no-cache")
 	header.Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(content)))
@@ -96,18 +97,11 @@ func serveFile(ctx echo.Context, name string) error {
 	return nil
 }
 
-// contentType does not ask package mime, which follows the host's settings: a
+// contentTypes stands in for package mime, which follows the host's settings: a
 // browser refuses a module that a Windows registry calls text/plain.
-func contentType(name string) string {
-	switch path.Ext(name) {
-	case ".html":
-		return "text/html; charset=utf-8"
-	case ".js":
-		return "text/javascript; charset=utf-8"
-	case ".css":
-		return "text/css; charset=utf-8"
-	case ".svg":
-		return "image/svg+xml"
-	}
-	return "application/octet-stream"
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".svg":  "image/svg+xml",
 }

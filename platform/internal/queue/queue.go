@@ -7,7 +7,10 @@
 package queue
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -15,11 +18,15 @@ import (
 
 	"github.com/appbahn/tunnel/platform/internal/batch"
 	"github.com/appbahn/tunnel/platform/internal/cluster"
+	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/keyed"
 	"github.com/appbahn/tunnel/platform/internal/metrics"
+	"github.com/appbahn/tunnel/platform/internal/paging"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
 	"github.com/appbahn/tunnel/platform/internal/store"
 	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
+	"github.com/appbahn/tunnel/protocol/secret"
 )
 
 // maxGroupBytes bounds one commit, so that large commands do not hold up small ones for long.
@@ -104,4 +111,155 @@ func (s *Service) Expire(ctx context.Context) error {
 // CommandNotFound returns the refusal for an id that names no command.
 func CommandNotFound(id string) error {
 	return refusal.New(protocol.CodeCommandNotFound, "there is no command %.80q", id)
+}
+
+// Submit enqueues an admin's command, and waits up to wait for it to be final.
+func (s *Service) Submit(ctx context.Context, clusterName string, request Request, wait time.Duration) (*admin.Command, error) {
+	stored, err := s.Enqueue(ctx, clusterName, request)
+	if err != nil {
+		return nil, err
+	}
+	command := s.view(store.CommandDetail{Command: *stored[0]})
+	if wait > 0 && !command.State.Final() {
+		s.hold(ctx, command.CorrelationID, wait)
+		// The command is stored, so a failure from here on must not look like a refusal.
+		if latest, err := s.read(ctx, command.CorrelationID); err == nil {
+			command = s.view(*latest)
+		}
+	}
+	return &command, nil
+}
+
+// Get returns a command once it is final or wait has passed.
+func (s *Service) Get(ctx context.Context, id string, wait time.Duration) (*admin.Command, error) {
+	row, err := s.read(ctx, id)
+	if err == nil && wait > 0 && !row.State.Final() {
+		s.hold(ctx, id, wait)
+		row, err = s.read(ctx, id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	command := s.view(*row)
+	command.Payload = shownPayload(row.Type, row.Payload)
+	return &command, nil
+}
+
+// hold waits up to wait for a command to be final. It drops any error, whose
+// cause the read that follows will show.
+func (s *Service) hold(ctx context.Context, id string, wait time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	_, _ = s.Await(ctx, id)
+}
+
+// read returns a command. It first expires one whose time is up, so that no reply shows that as queued.
+func (s *Service) read(ctx context.Context, id string) (*store.CommandDetail, error) {
+	row, err := s.store.Command(ctx, id)
+	if err == nil && !row.State.Final() && row.Overdue(time.Now()) {
+		if err := s.Expire(ctx); err != nil {
+			return nil, err
+		}
+		row, err = s.store.Command(ctx, id)
+	}
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, CommandNotFound(id)
+	}
+	return row, err
+}
+
+// Cancel stops delivery of a command that is not final.
+func (s *Service) Cancel(ctx context.Context, actor, id string) (*admin.Command, error) {
+	var clusters []string
+	err := s.store.Tx(ctx, func(tx *store.Store) (err error) {
+		if clusters, err = tx.Cancel(ctx, id, cluster.OnlineSince(s.config.Keepalive)); err != nil || len(clusters) == 0 {
+			return err
+		}
+		return tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "command.cancel", ClusterName: clusters[0], Target: id})
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.bus.Changed(clusters...)
+	return s.Get(ctx, id, 0)
+}
+
+// List returns a cluster's queue and its history.
+func (s *Service) List(ctx context.Context, clusterName string, filter admin.CommandFilter, page admin.Page) (*admin.List[admin.Command], error) {
+	if _, err := s.store.Cluster(ctx, clusterName); err != nil {
+		return nil, cluster.OrNotFound(clusterName, err)
+	}
+	rows, err := s.store.ListCommands(ctx, clusterName, filter, page)
+	return paging.Map(rows, func(row store.CommandDetail) admin.Command { return s.ListedView(row, filter) }), err
+}
+
+// ListedView returns a row of a list as the admin API shows it. It keeps the state
+// that the row was chosen for, although this replica may know of a delivery
+// that the database does not have yet.
+func (s *Service) ListedView(row store.CommandDetail, filter admin.CommandFilter) admin.Command {
+	command := s.view(row)
+	if filter.State != "" {
+		command.State = filter.State
+	}
+	return command
+}
+
+// view returns a command without its payload, as the admin API shows it.
+func (s *Service) view(row store.CommandDetail) admin.Command {
+	command := admin.Command{
+		CorrelationID: row.ID, ClusterName: row.ClusterName, Type: row.Type, Sequence: row.Sequence, State: row.State,
+		Summary: row.Summary, MayStillRun: row.MayStillRun, Actor: row.Actor, CreatedAt: row.CreatedAt.UTC(),
+		ExpiresAt: dbtime.OrZero(row.ExpiresAt), FinishedAt: dbtime.OrZero(row.FinishedAt),
+	}
+	if row.State == admin.StateQueued && row.Sequence <= max(row.DeliveredSequence, s.streams.Delivered(row.ClusterName)) {
+		command.State = admin.StateDelivered
+	}
+	if row.RolloutID != nil {
+		command.RolloutID = *row.RolloutID
+	}
+	if response := new(protocol.Response); json.Unmarshal(row.Response, response) == nil {
+		command.Response = shownResponse(row.Type, response)
+	}
+	return command
+}
+
+// shownPayload returns what an admin may see of a command's payload: no
+// Secret's values, and nothing of a payload that the platform cannot look into.
+func shownPayload(commandType protocol.CommandType, payload json.RawMessage) (shown json.RawMessage) {
+	switch commandType {
+	case protocol.CommandApply, protocol.CommandDiff:
+		var manifests protocol.ApplyPayload
+		if json.Unmarshal(payload, &manifests) != nil {
+			return nil
+		}
+		for i, manifest := range manifests.Objects {
+			ref, err := protocol.RefOf(manifest)
+			if err != nil {
+				return nil
+			}
+			manifests.Objects[i] = secret.Redact(ref, manifest)
+		}
+		shown, _ = json.Marshal(manifests) // Its parts were all decoded from JSON.
+	case protocol.CommandDelete:
+		var refs protocol.DeletePayload
+		if json.Unmarshal(payload, &refs) == nil {
+			shown, _ = json.Marshal(refs)
+		}
+	}
+	return shown
+}
+
+// shownResponse masks what an older operator may have left in a Secret's diff.
+func shownResponse(commandType protocol.CommandType, response *protocol.Response) *protocol.Response {
+	var results protocol.ObjectResults
+	if commandType != protocol.CommandDiff || !bytes.Contains(response.Payload, []byte(`"Secret"`)) || json.Unmarshal(response.Payload, &results) != nil {
+		return response
+	}
+	for i, result := range results.Objects {
+		if result.IsSecret() {
+			results.Objects[i].Diff = secret.RedactDiff(result.Diff)
+		}
+	}
+	response.Payload, _ = json.Marshal(results) // It was decoded from JSON.
+	return response
 }

@@ -115,7 +115,7 @@ func (ws *waiters) forget(id string, w *waiter) {
 	}
 }
 
-// resolve valid everyone who waits for the command.
+// resolve answers everyone who waits for the command.
 func (ws *waiters) resolve(id string, result outcome) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()

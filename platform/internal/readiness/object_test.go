@@ -118,7 +118,7 @@ func TestWhatReadyMeansForEachSortOfObject(t *testing.T) {
 	}
 }
 
-func TestAMemoKeepsToItsBudgetAndToItsInputs(t *testing.T) {
+func TestACacheKeepsToItsBudgetAndToItsInputs(t *testing.T) {
 	t.Parallel()
 	var m cache[int, string, int]
 	for key := range 100 {

@@ -46,12 +46,7 @@ func (s *Settings) adminToken(log *slog.Logger) (string, error) {
 		return "", errNoDataDir
 	}
 	path := cmp.Or(s.adminTokenFile, filepath.Join(s.config.DataDir, "admin-token"))
-	text, err := readText(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = generateToken(path); err == nil {
-			text, err = readText(path)
-		}
-	}
+	text, err := readOrGenerateToken(path)
 	if err != nil {
 		return "", fmt.Errorf("the admin token's file: %w", err)
 	}
@@ -64,6 +59,17 @@ func (s *Settings) adminToken(log *slog.Logger) (string, error) {
 }
 
 var errNoDataDir = errors.New("there is no home folder to keep data in: set PLATFORM_DATA_DIR")
+
+func readOrGenerateToken(path string) ([]byte, error) {
+	text, err := readText(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return text, err
+	}
+	if err := generateToken(path); err != nil {
+		return nil, err
+	}
+	return readText(path)
+}
 
 // generateToken writes a new token to path. It links a finished file into place, so that
 // programs that race end with one whole token.

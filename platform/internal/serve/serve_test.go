@@ -56,7 +56,7 @@ func TestEveryLimitThatARefusalNamesHasItsVariable(t *testing.T) {
 	services, err := filepath.Glob("../*/*.go")
 	require.NoError(t, err)
 	var fields []string
-	for _, path := range append(services, "../../handler.go") {
+	for _, path := range append(services, "../../platform.go") {
 		source, err := os.ReadFile(path)
 		require.NoError(t, err)
 		fields = append(fields, regexp.MustCompile(`Config\.Limits\.\w+`).FindAllString(string(source), -1)...)

@@ -187,12 +187,8 @@ type ClusterQuery struct {
 }
 
 // ListClusters returns clusters by name.
-func (s *Store) ListClusters(ctx context.Context, filter ClusterQuery, page admin.Page) (list admin.List[ClusterDetail], err error) {
-	err = s.readTx(ctx, func(snapshot *Store) (err error) {
-		list, err = snapshot.listClusters(ctx, filter, page)
-		return err
-	})
-	return list, err
+func (s *Store) ListClusters(ctx context.Context, filter ClusterQuery, page admin.Page) (admin.List[ClusterDetail], error) {
+	return readTx(ctx, s, func(tx *Store) (admin.List[ClusterDetail], error) { return tx.listClusters(ctx, filter, page) })
 }
 
 func (s *Store) listClusters(ctx context.Context, filter ClusterQuery, page admin.Page) (admin.List[ClusterDetail], error) {
@@ -266,12 +262,8 @@ func (s *Store) addPendingKeys(ctx context.Context, clusters []ClusterDetail) er
 }
 
 // Fleet counts the clusters and their unfinished commands.
-func (s *Store) Fleet(ctx context.Context, onlineSince time.Time) (fleet *admin.Fleet, err error) {
-	err = s.readTx(ctx, func(snapshot *Store) (err error) {
-		fleet, err = snapshot.countFleet(ctx, onlineSince)
-		return err
-	})
-	return fleet, err
+func (s *Store) Fleet(ctx context.Context, onlineSince time.Time) (*admin.Fleet, error) {
+	return readTx(ctx, s, func(tx *Store) (*admin.Fleet, error) { return tx.countFleet(ctx, onlineSince) })
 }
 
 func (s *Store) countFleet(ctx context.Context, onlineSince time.Time) (*admin.Fleet, error) {
@@ -294,4 +286,79 @@ func (s *Store) countFleet(ctx context.Context, onlineSince time.Time) (*admin.F
 		fleet.OldestUnfinishedAt = oldest[0].CreatedAt.UTC()
 	}
 	return fleet, err
+}
+
+// OfferedKey is a key that registered under a name and is not its approved one.
+type OfferedKey struct {
+	ClusterName string `gorm:"primaryKey"`
+	Fingerprint string `gorm:"primaryKey"`
+	PublicKey   string
+	// Rejected keeps a key that is offered again and again off the admin's list.
+	Rejected    bool
+	FirstSeenAt time.Time
+	LastSeenAt  time.Time
+}
+
+// TableName implements gorm's Tabler.
+func (OfferedKey) TableName() string { return "tunnel_offered_key" }
+
+// OfferedKeys returns a name's pending and rejected keys.
+func (s *Store) OfferedKeys(ctx context.Context, name string) ([]OfferedKey, error) {
+	return all[OfferedKey](s.read(ctx).Where("cluster_name = ?", name))
+}
+
+// CountOfferedKeys counts the offered keys of all names.
+func (s *Store) CountOfferedKeys(ctx context.Context) (count int64, err error) {
+	err = s.read(ctx).Model(&OfferedKey{}).Count(&count).Error
+	return count, err
+}
+
+// SaveOfferedKey adds or replaces a key.
+func (s *Store) SaveOfferedKey(ctx context.Context, key *OfferedKey) error {
+	return s.write(ctx).Clauses(clause.OnConflict{UpdateAll: true}).Create(key).Error
+}
+
+// TouchOfferedKey notes that the key is still being offered.
+func (s *Store) TouchOfferedKey(ctx context.Context, key *OfferedKey) error {
+	return s.write(ctx).Model(key).Update("last_seen_at", dbtime.Now()).Error
+}
+
+// DeleteOfferedKey does nothing if the key was never offered.
+func (s *Store) DeleteOfferedKey(ctx context.Context, name, fingerprint string) error {
+	return s.write(ctx).Delete(&OfferedKey{ClusterName: name, Fingerprint: fingerprint}).Error
+}
+
+// revokedKey is a key that only an admin may approve. It outlives its cluster.
+type revokedKey struct {
+	Fingerprint string `gorm:"primaryKey"`
+	ClusterName string
+	RevokedAt   time.Time
+}
+
+// TableName implements gorm's Tabler.
+func (revokedKey) TableName() string { return "tunnel_revoked_key" }
+
+// RevokeKeys remembers keys that a cluster had. It skips empty fingerprints.
+func (s *Store) RevokeKeys(ctx context.Context, name string, fingerprints ...string) error {
+	var keys []revokedKey
+	for _, fingerprint := range fingerprints {
+		if fingerprint != "" {
+			keys = append(keys, revokedKey{Fingerprint: fingerprint, ClusterName: name, RevokedAt: dbtime.Now()})
+		}
+	}
+	return insert(s.write(ctx).Clauses(clause.OnConflict{DoNothing: true}), keys)
+}
+
+// ReinstateKey undoes RevokeKeys for one key.
+func (s *Store) ReinstateKey(ctx context.Context, fingerprint string) error {
+	return s.write(ctx).Delete(&revokedKey{Fingerprint: fingerprint}).Error
+}
+
+// IsKeyRevoked reports whether RevokeKeys was given the key, or a revoked
+// cluster has it. Release 0.1.0 recorded a revocation only on the cluster.
+func (s *Store) IsKeyRevoked(ctx context.Context, fingerprint string) (revoked bool, err error) {
+	err = s.read(ctx).Raw(`SELECT EXISTS (SELECT 1 FROM tunnel_revoked_key WHERE fingerprint = ?)
+		OR EXISTS (SELECT 1 FROM cluster WHERE status = ? AND ? IN (fingerprint, retired_fingerprint))`,
+		fingerprint, protocol.StatusRevoked, fingerprint).Scan(&revoked).Error
+	return revoked, err
 }

@@ -59,23 +59,18 @@ func (s *Store) ListRollouts(ctx context.Context, page admin.Page) (admin.List[R
 // RolloutPage returns a page of a rollout's commands by cluster name, and its
 // [Store.Progress], from one snapshot of the database.
 func (s *Store) RolloutPage(ctx context.Context, id string, filter admin.CommandFilter, onlineSince time.Time, page admin.Page) (admin.List[CommandDetail], admin.Progress, error) {
-	var commands admin.List[CommandDetail]
-	var progress map[string]admin.Progress
-	err := s.readTx(ctx, func(snapshot *Store) (err error) {
-		if commands, err = snapshot.listRolloutCommands(ctx, id, filter, onlineSince, page); err != nil {
-			return err
-		}
-		progress, err = snapshot.Progress(ctx, []string{id}, onlineSince)
-		return err
-	})
-	return commands, progress[id], err
-}
-
-func (s *Store) listRolloutCommands(ctx context.Context, id string, filter admin.CommandFilter, onlineSince time.Time, page admin.Page) (admin.List[CommandDetail], error) {
 	pages := byColumn("m.cluster_name", false, func(c CommandDetail) string { return c.ClusterName })
 	pages.size = responseBytes
-	return pages.list(inState(s.commandDetails(ctx), filter).
-		Select(commandColumns+", "+onlineSQL+" AS cluster_online", onlineSince).Where("m.rollout_id = ?", id), page)
+	var progress map[string]admin.Progress
+	commands, err := readTx(ctx, s, func(tx *Store) (commands admin.List[CommandDetail], err error) {
+		query := inState(tx.commandDetails(ctx), filter).Select(commandColumns+", "+onlineSQL+" AS cluster_online", onlineSince)
+		if commands, err = pages.list(query.Where("m.rollout_id = ?", id), page); err != nil {
+			return commands, err
+		}
+		progress, err = tx.Progress(ctx, []string{id}, onlineSince)
+		return commands, err
+	})
+	return commands, progress[id], err
 }
 
 // Progress counts the commands of each rollout. It leaves Total and Removed at zero.

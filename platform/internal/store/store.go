@@ -70,12 +70,16 @@ func (s *Store) Tx(ctx context.Context, do func(tx *Store) error) error {
 }
 
 // readTx runs reads that must agree with each other on one snapshot of the database.
-func (s *Store) readTx(ctx context.Context, read func(snapshot *Store) error) error {
+func readTx[T any](ctx context.Context, s *Store, read func(tx *Store) (T, error)) (result T, err error) {
 	options := &sql.TxOptions{ReadOnly: true}
 	if s.postgres { // An SQLite transaction always reads one snapshot.
 		options.Isolation = sql.LevelRepeatableRead
 	}
-	return s.read(ctx).Transaction(func(tx *gorm.DB) error { return read(s.boundTo(tx)) }, options)
+	err = s.read(ctx).Transaction(func(tx *gorm.DB) (err error) {
+		result, err = read(s.boundTo(tx))
+		return err
+	}, options)
+	return result, err
 }
 
 // Join returns the store as seen from a transaction that the caller owns.
@@ -208,4 +212,48 @@ func IsUnavailable(err error) bool {
 func isConflict(err error) bool {
 	failure, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && slices.Contains([]string{"55P03", "40P01", "40001", "23505"}, failure.Code)
+}
+
+// MaxNotificationBytes is what PostgreSQL allows in one notification, with room to spare.
+const MaxNotificationBytes = 7900
+
+// CanNotify reports whether the database carries notifications between replicas.
+func (s *Store) CanNotify() bool { return s.postgres }
+
+// Notify sends a notification to every listener; in a transaction, when that commits.
+func (s *Store) Notify(ctx context.Context, notification string) error {
+	if !s.postgres {
+		return nil
+	}
+	_, err := s.writer.Statement.ConnPool.ExecContext(ctx, "SELECT pg_notify($1, $2)", s.planOnce(), s.channel, notification)
+	return err
+}
+
+// Listen holds one connection and passes on each notification until ctx ends or the
+// connection fails. It calls ready once notifications can arrive.
+func (s *Store) Listen(ctx context.Context, ready func(), receive func(notification string)) error {
+	return s.withConn(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, "LISTEN "+pgx.Identifier{s.channel}.Sanitize())
+		if err == nil {
+			ready()
+		}
+		for err == nil {
+			var notification *pgconn.Notification
+			notification, err = conn.WaitForNotification(ctx)
+			if notification != nil {
+				receive(notification.Payload)
+			}
+		}
+		// A connection that still listens must not go back to the pool.
+		return errors.Join(err, driver.ErrBadConn)
+	})
+}
+
+// planOnce is the mode for a hot statement whose plan does not depend on how
+// many commands are stored.
+func (s *Store) planOnce() pgx.QueryExecMode {
+	if s.direct {
+		return pgx.QueryExecModeCacheStatement
+	}
+	return pgx.QueryExecModeCacheDescribe
 }

@@ -2,7 +2,12 @@ package cluster
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/refusal"
@@ -11,23 +16,34 @@ import (
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-// change runs an admin's action on a locked cluster, and then wakes its stream.
-func (s *Service) change(ctx context.Context, name string, act func(tx *store.Store, cluster *store.Cluster) error) (*admin.Cluster, error) {
+// commitChange runs an admin's action on a cluster in one transaction, and wakes its stream.
+func (s *Service) commitChange(ctx context.Context, name string, act func(tx *store.Store) error) error {
 	err := s.store.Tx(ctx, func(tx *store.Store) error {
-		cluster, err := tx.LockCluster(ctx, name)
-		if err != nil {
-			return err
-		}
-		if err := act(tx, cluster); err != nil {
+		if err := act(tx); err != nil {
 			return err
 		}
 		// With the commit, so that a replica that is stopping cannot lose a revocation's wake-up.
 		return s.bus.ChangedOnCommit(ctx, tx, name)
 	})
 	if err != nil {
-		return nil, OrNotFound(name, err)
+		return OrNotFound(name, err)
 	}
 	s.bus.Changed(name)
+	return nil
+}
+
+// change is commitChange for an action on the locked cluster, which it returns as that left it.
+func (s *Service) change(ctx context.Context, name string, act func(tx *store.Store, cluster *store.Cluster) error) (*admin.Cluster, error) {
+	err := s.commitChange(ctx, name, func(tx *store.Store) error {
+		cluster, err := tx.LockCluster(ctx, name)
+		if err != nil {
+			return err
+		}
+		return act(tx, cluster)
+	})
+	if err != nil {
+		return nil, err
+	}
 	return s.Get(ctx, name)
 }
 
@@ -175,7 +191,7 @@ func rememberRefusedKeys(ctx context.Context, tx *store.Store, cluster *store.Cl
 // Delete forgets a cluster, but not the keys that it refused. Its operator, if
 // it still runs, registers anew.
 func (s *Service) Delete(ctx context.Context, actor, name string) error {
-	err := s.store.Tx(ctx, func(tx *store.Store) error {
+	return s.commitChange(ctx, name, func(tx *store.Store) error {
 		cluster, err := tx.LockClusterToDelete(ctx, name)
 		if err != nil {
 			return err
@@ -186,14 +202,52 @@ func (s *Service) Delete(ctx context.Context, actor, name string) error {
 		if err := tx.DeleteCluster(ctx, name); err != nil {
 			return err
 		}
-		if err := tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "cluster.delete", ClusterName: name}); err != nil {
+		return tx.Audit(ctx, store.AuditEntry{Actor: actor, Action: "cluster.delete", ClusterName: name})
+	})
+}
+
+const maxLabels = 64
+
+// ValidateLabels holds labels to Kubernetes' rules, so that a selector can name them.
+func ValidateLabels(set map[string]string) error {
+	if len(set) > maxLabels {
+		return refusal.Invalid("a cluster can have at most %d labels", maxLabels)
+	}
+	for _, key := range slices.Sorted(maps.Keys(set)) {
+		if faults := append(validation.IsQualifiedName(key), validation.IsValidLabelValue(set[key])...); len(faults) > 0 {
+			return refusal.Invalid("label %.80q=%.80q: %s", key, set[key], faults[0])
+		}
+	}
+	return nil
+}
+
+// ParseSelector reads a Kubernetes label selector. It returns nil for a blank one.
+func ParseSelector(text string) (selector labels.Selector, err error) {
+	if strings.TrimSpace(text) == "" {
+		return selector, nil
+	}
+	// The parser takes a NUL for the end, and would match more than was asked.
+	if strings.ContainsRune(text, 0) || len(text) > 4096 {
+		return nil, refusal.Invalid("the selector has a NUL or is over 4096 bytes")
+	}
+	if selector, err = labels.Parse(text); err != nil {
+		return nil, refusal.Invalid("selector %.200q: %v", text, err)
+	}
+	return selector, nil
+}
+
+// Label sets and removes labels.
+func (s *Service) Label(ctx context.Context, actor, name string, request admin.LabelsRequest) (*admin.Cluster, error) {
+	return s.change(ctx, name, func(tx *store.Store, cluster *store.Cluster) error {
+		for _, key := range request.Remove {
+			delete(cluster.Labels, key)
+		}
+		maps.Copy(cluster.Labels, request.Set)
+		if err := ValidateLabels(cluster.Labels); err != nil {
 			return err
 		}
-		return s.bus.ChangedOnCommit(ctx, tx, name)
+		return save(ctx, tx, cluster, store.AuditEntry{
+			Actor: actor, Action: "cluster.label", ClusterName: name, Detail: labels.Set(cluster.Labels).String(),
+		})
 	})
-	if err != nil {
-		return OrNotFound(name, err)
-	}
-	s.bus.Changed(name)
-	return nil
 }
