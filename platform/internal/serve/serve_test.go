@@ -1,14 +1,27 @@
 package serve
 
 import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"database/sql"
+	"database/sql/driver"
+	"encoding/pem"
+	"errors"
 	"io"
 	"log/slog"
+	"math/big"
+	"net"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -66,4 +79,123 @@ func TestEveryLimitThatARefusalNamesHasItsVariable(t *testing.T) {
 		variable := strings.Trim(variableNames.Replace("("+field+")"), "()")
 		require.Contains(t, flags.FlagUsages(), "[$"+variable+"]", field)
 	}
+}
+
+func ask(policy *connPolicy, path string) (status int, connection string) {
+	reply := httptest.NewRecorder()
+	policy.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, path, nil))
+	return reply.Code, reply.Header().Get("Connection")
+}
+
+func newConnPolicy(maxIdle int) *connPolicy {
+	return &connPolicy{next: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), maxIdle: maxIdle, idle: map[net.Conn]struct{}{}}
+}
+
+func TestConnectionsAreKeptOnlyWhileFewIdle(t *testing.T) {
+	policy, conn := newConnPolicy(1), &net.TCPConn{}
+	for state, want := range map[http.ConnState]string{http.StateIdle: "close", http.StateActive: "", http.StateHijacked: "", http.StateClosed: ""} {
+		policy.track(conn, http.StateIdle)
+		policy.track(conn, state)
+		_, connection := ask(policy, "/")
+		require.Equal(t, want, connection, state)
+	}
+}
+
+func TestHeartbeatsLeaveRoomForAcks(t *testing.T) {
+	policy := newConnPolicy(10)
+	for range 9 {
+		policy.track(&net.TCPConn{}, http.StateIdle)
+	}
+	for path, want := range map[string]string{protocol.PathEvents: "close", protocol.PathAcks: ""} {
+		_, connection := ask(policy, protocol.BasePath+path)
+		require.Equal(t, want, connection, path)
+	}
+}
+
+func TestOnlyReadinessFailsWhileDraining(t *testing.T) {
+	policy := newConnPolicy(1)
+	policy.draining.Store(true)
+	for path, want := range map[string]int{"/readyz": http.StatusServiceUnavailable, "/healthz": http.StatusOK} {
+		status, connection := ask(policy, path)
+		require.Equal(t, want, status)
+		require.Equal(t, "close", connection)
+	}
+}
+
+// downDatabase is a pool whose every connection fails with err.
+type downDatabase struct {
+	err      error
+	attempts int
+}
+
+func (d *downDatabase) Connect(context.Context) (driver.Conn, error) {
+	d.attempts++
+	return nil, d.err
+}
+
+func (d *downDatabase) Driver() driver.Driver { return nil }
+
+func TestTheStartWaitsOnlyForADatabaseThatIsDown(t *testing.T) {
+	for name, c := range map[string]struct {
+		err          error
+		signal, took time.Duration
+		attempts     int
+	}{
+		"down":        {err: io.ErrUnexpectedEOF, signal: time.Hour, took: 5 * time.Second, attempts: 6},
+		"interrupted": {err: io.ErrUnexpectedEOF, signal: 1500 * time.Millisecond, took: 1500 * time.Millisecond, attempts: 2},
+		"refusing":    {err: errors.New("wrong password"), signal: time.Hour, attempts: 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			began, database := time.Now(), &downDatabase{err: c.err}
+			pool := sql.OpenDB(database)
+			defer func() { require.NoError(t, pool.Close()) }()
+			ctx, cancel := context.WithTimeout(t.Context(), c.signal)
+			defer cancel()
+			settings := Settings{config: platform.Config{DB: pool, DataDir: "unused"}, databaseWait: 4500 * time.Millisecond}
+			_, err := settings.open(ctx, slog.New(slog.DiscardHandler))
+			require.ErrorIs(t, err, c.err, name)
+			require.Equal(t, c.took, time.Since(began), name)
+			require.Equal(t, c.attempts, database.attempts, name)
+		})
+	}
+}
+
+// selfSigned returns a certificate with that serial number, and its key.
+func selfSigned(t *testing.T, serial int64) (certPEM, keyPEM []byte) {
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	template := &x509.Certificate{SerialNumber: big.NewInt(serial)}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	require.NoError(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	require.NoError(t, err)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+}
+
+func TestACertificateIsReplacedOnlyByAWholePair(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		settings := Settings{tlsCertFile: filepath.Join(t.TempDir(), "cert"), tlsKeyFile: filepath.Join(t.TempDir(), "key")}
+		cert, key := selfSigned(t, 1)
+		require.NoError(t, os.WriteFile(settings.tlsCertFile, cert, 0o600))
+		require.NoError(t, os.WriteFile(settings.tlsKeyFile, key, 0o600))
+		var log strings.Builder
+		config, err := settings.tlsConfig(slog.New(slog.NewTextHandler(&log, nil)))
+		require.NoError(t, err)
+		servedAfter := func(pause time.Duration) int64 {
+			time.Sleep(pause)
+			served, err := config.GetCertificate(nil)
+			require.NoError(t, err)
+			return served.Leaf.SerialNumber.Int64()
+		}
+
+		cert, key = selfSigned(t, 2)
+		require.NoError(t, os.WriteFile(settings.tlsCertFile, cert, 0o600))
+		require.EqualValues(t, 1, servedAfter(reloadInterval))
+		require.EqualValues(t, 1, servedAfter(reloadInterval))
+		require.Equal(t, 1, strings.Count(log.String(), "Keeping the earlier"))
+
+		require.NoError(t, os.WriteFile(settings.tlsKeyFile, key, 0o600))
+		require.EqualValues(t, 1, servedAfter(0), "a handshake does not always read the files")
+		require.EqualValues(t, 2, servedAfter(reloadInterval))
+	})
 }

@@ -2,10 +2,13 @@ package wake
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -78,4 +81,103 @@ func TestATransactionWakesEveryReplicaOnlyIfItCommits(t *testing.T) {
 	require.NoError(t, change("committed", nil))
 	other.awaitHeard(t, "committed")
 	sender.awaitHeard(t, "committed")
+}
+
+// server is a database with one listener.
+type server struct {
+	mu sync.Mutex
+	// down refuses to listen, and pooled listens and then drops every notification.
+	down, pooled bool
+	receive      func(string)
+	listens      []time.Time
+	sent         []string
+}
+
+func (s *server) CanNotify() bool { return true }
+
+func (s *server) Notify(_ context.Context, notification string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sent = append(s.sent, notification)
+	if s.receive != nil && !s.pooled {
+		s.receive(notification)
+	}
+	return nil
+}
+
+func (s *server) Listen(ctx context.Context, ready func(), receive func(string)) error {
+	s.mu.Lock()
+	s.listens, s.receive = append(s.listens, time.Now()), receive
+	down := s.down
+	s.mu.Unlock()
+	if down {
+		return errors.New("connection refused")
+	}
+	ready()
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+// after lets that time pass, and then calls f with the server locked.
+func (s *server) after(pause time.Duration, f func()) {
+	time.Sleep(pause)
+	synctest.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f()
+}
+
+// run runs a test beside a bus on the server, and returns the bus's log.
+func (s *server) run(t *testing.T, test func(*testing.T, *Bus)) string {
+	var log strings.Builder
+	synctest.Test(t, func(t *testing.T) {
+		bus := New(s, slog.New(slog.NewTextHandler(&log, nil)), prometheus.NewGauge(prometheus.GaugeOpts{Name: "working"}))
+		var running sync.WaitGroup
+		running.Go(func() { bus.Run(t.Context()) })
+		t.Cleanup(running.Wait)
+		test(t, bus)
+	})
+	return log.String()
+}
+
+func TestAnOutageIsTriedEachSecondForAsLongAsItLastsAndLoggedOnce(t *testing.T) {
+	s := &server{down: true}
+	log := s.run(t, func(t *testing.T, bus *Bus) {
+		s.after(time.Hour, func() {
+			require.Len(t, s.listens, 3601)
+			require.False(t, bus.Working())
+			s.down = false
+		})
+		s.after(time.Second, func() { require.True(t, bus.Working()) })
+	})
+	require.Regexp(t, `^.*Wake-ups do not work.*connection refused.*\n.*Wake-ups work again.*\n$`, log)
+}
+
+func TestAProbeFindsAPoolerThatDropsNotifications(t *testing.T) {
+	s := &server{}
+	log := s.run(t, func(t *testing.T, bus *Bus) {
+		s.after(0, func() {
+			require.True(t, bus.Working())
+			s.pooled = true
+		})
+		s.after(probeInterval+probeTimeout, func() { require.False(t, bus.Working()) })
+		s.after(probeInterval-time.Millisecond, func() { require.Len(t, s.listens, 1) })
+		s.after(time.Millisecond, func() { require.Len(t, s.listens, 2) })
+	})
+	require.Contains(t, log, "PgBouncer")
+}
+
+func TestChangesInQuickSuccessionShareANotification(t *testing.T) {
+	s := &server{}
+	s.run(t, func(t *testing.T, bus *Bus) {
+		s.after(0, func() { s.sent = nil })
+		bus.ChangedElsewhere("a")
+		s.after(0, func() { require.Equal(t, []string{bus.id + " a"}, s.sent, "a lone change waits for nothing") })
+		bus.ChangedElsewhere("b")
+		bus.ChangedElsewhere("c", "b")
+		s.after(publishSpacing, func() {
+			require.Len(t, s.sent, 2)
+			require.ElementsMatch(t, []string{bus.id, "b", "c"}, strings.Fields(s.sent[1]))
+		})
+	})
 }
