@@ -1,16 +1,17 @@
 package operator
 
 import (
-	"errors"
 	"fmt"
+	"log/slog"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	appv1 "github.com/appbahn/tunnel/operator/api/v1"
 	"github.com/appbahn/tunnel/operator/internal/admission"
-	"github.com/appbahn/tunnel/operator/internal/controller"
+	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/operator/internal/snapshot"
-	"github.com/appbahn/tunnel/operator/internal/statusevent"
+	"github.com/appbahn/tunnel/operator/tunnel"
 )
 
 // AppOptions configure the App controller. The zero value runs it with no webhook.
@@ -33,44 +34,34 @@ type WebhookOptions struct {
 	Configuration string
 }
 
-func (a *assembly) buildWithApps() error {
-	if err := appv1.AddToScheme(a.mgr.GetScheme()); err != nil {
-		return err
+// newSnapshotStore also adds Apps to the Manager's scheme.
+func newSnapshotStore(mgr manager.Manager, namespace string, logger *slog.Logger) (*snapshot.Store, error) {
+	if err := appv1.AddToScheme(mgr.GetScheme()); err != nil {
+		return nil, err
 	}
-	uncached, err := client.New(a.mgr.GetConfig(), client.Options{
-		HTTPClient: a.mgr.GetHTTPClient(), Scheme: a.mgr.GetScheme(), Mapper: a.mgr.GetRESTMapper(),
-	})
+	uncached, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
 	if err != nil {
-		return fmt.Errorf("make the client for snapshots: %w", err)
+		return nil, fmt.Errorf("make the client for snapshots: %w", err)
 	}
-	logger := a.options.Tunnel.Logger
-	snapshots := snapshot.NewStore(uncached, a.options.Namespace, logger)
-	a.options.Tunnel.Snapshots = snapshots
-	if err := a.addMirrorAndHandlers(); err != nil {
-		return err
-	}
-	return errors.Join(
-		controller.Add(a.mgr, controller.Config{Snapshots: snapshots, Allowed: a.rules.AllowsNamespace}),
-		statusevent.Add(a.mgr, statusevent.Config{
-			Allowed: a.rules.AllowsNamespace, AllowsKind: a.rules.AllowsKind, Managed: a.managed, Report: a.client.ReportStatus, Logger: logger,
-		}),
-		a.addClientInWebhook(snapshots),
-	)
+	return snapshot.NewStore(uncached, namespace, logger), nil
 }
 
-// addClientInWebhook keeps the webhook up until the client has finished the applies that need it.
-func (a *assembly) addClientInWebhook(snapshots *snapshot.Store) error {
-	options := a.options.Apps.Webhook
-	if options.Listen == "" {
-		return a.mgr.Add(a.client)
+// addWithWebhook adds the tunnel's client to mgr, and the webhook if that is on.
+// The webhook stays up until the client has finished the applies that need it.
+func (o Options) addWithWebhook(mgr manager.Manager, tunnelClient *tunnel.Client, snapshots *snapshot.Store, rules *scope.Rules) error {
+	w := o.Apps.Webhook
+	if w.Listen == "" {
+		return mgr.Add(tunnelClient)
 	}
-	webhook, err := admission.New(a.mgr, admission.Config{
-		Listen: options.Listen, Service: options.Service, URL: options.URL, Configuration: options.Configuration,
-		Namespace: a.options.Namespace, PodName: options.PodName, Snapshots: snapshots, Allowed: a.rules.AllowsNamespace,
-		Audit: a.client, Logger: a.options.Tunnel.Logger, Fence: a.options.Lease.Check,
+	webhook, err := admission.New(mgr, admission.Config{
+		Endpoint: admission.Endpoint{
+			Listen: w.Listen, Service: w.Service, Namespace: o.Namespace, PodName: w.PodName, URL: w.URL, Configuration: w.Configuration,
+		},
+		Policy: snapshots.QuotaRBAC, Allowed: rules.AllowsNamespace, Audit: tunnelClient,
+		Fence: o.Lease.Check, Names: o.SettingNames, Logger: o.Tunnel.Logger,
 	})
 	if err != nil {
 		return err
 	}
-	return a.mgr.Add(webhook.Around(a.client))
+	return mgr.Add(webhook.Around(tunnelClient))
 }

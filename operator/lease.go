@@ -17,7 +17,7 @@ import (
 	"github.com/appbahn/tunnel/operator/internal/lease"
 )
 
-// DefaultLeaseDuration is how long a standby waits for a leader that died without a word.
+// DefaultLeaseDuration is how long a standby waits for a leader that died without releasing its Lease.
 const DefaultLeaseDuration = 15 * time.Second
 
 // maxRetryPeriod keeps a long Lease from slowing an orderly handover.
@@ -39,8 +39,8 @@ func ElectLeader(config *rest.Config, options *manager.Options) (*Lease, error) 
 		return nil, fmt.Errorf("a Lease lasts a whole number of seconds, at least one, and not %s", duration)
 	}
 	options.LeaseDuration = &duration
-	options.RenewDeadline = cmp.Or(options.RenewDeadline, ptr.To(duration*2/3))
-	options.RetryPeriod = cmp.Or(options.RetryPeriod, ptr.To(min(duration*2/15, maxRetryPeriod)))
+	options.RenewDeadline = cmp.Or(options.RenewDeadline, new(duration*2/3))
+	options.RetryPeriod = cmp.Or(options.RetryPeriod, new(min(duration*2/15, maxRetryPeriod)))
 
 	config = rest.CopyConfig(config)
 	config.QPS, config.RateLimiter = -1, nil

@@ -11,22 +11,32 @@ import (
 	"log/slog"
 	"time"
 
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/appbahn/tunnel/operator/internal/apply"
 	"github.com/appbahn/tunnel/operator/internal/catalog"
+	"github.com/appbahn/tunnel/operator/internal/commands"
+	"github.com/appbahn/tunnel/operator/internal/controller"
 	"github.com/appbahn/tunnel/operator/internal/keystore"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/operator/internal/report"
 	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/internal/snapshot"
 	"github.com/appbahn/tunnel/operator/internal/statusevent"
 	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// DefaultCommandTimeout outlasts the restart of an API server or a webhook.
+// DefaultCommandTimeout is the default of [Options.CommandTimeout]. It outlasts
+// the restart of an API server or a webhook.
 const DefaultCommandTimeout = 2 * time.Minute
 
-// Options need only Tunnel.PlatformURL and Namespace.
+// Options configure [Add]. They need only Tunnel.PlatformURL and Namespace.
 type Options struct {
 	// Tunnel configures the client. Unless they are set, Keys is the Secret
 	// appbahn-operator-key in Namespace and ClusterUID is that of kube-system.
@@ -50,6 +60,11 @@ type Options struct {
 	// CommandTimeout is how long an apply, a diff or a delete retries. Later
 	// commands for the same objects wait that long. Zero means [DefaultCommandTimeout].
 	CommandTimeout time.Duration
+
+	// SettingNames is for a program whose users set these options under other
+	// names. It maps a field, spelled as Options.AllowedKinds, to the name that
+	// acks and the webhook's refusals show in its place, such as a variable.
+	SettingNames map[string]string
 
 	// Lease, from [ElectLeader], is checked before every write. Without it, a
 	// pod that froze while it led can undo a later command when it wakes.
@@ -77,26 +92,94 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) (*tunnel.Cli
 	if err != nil {
 		return nil, fmt.Errorf("make the Kubernetes clients: %w", err)
 	}
-	options.Tunnel.Logger = cmp.Or(options.Tunnel.Logger, slog.Default())
-	parts := &assembly{mgr: mgr, options: options, rules: rules, clients: clients, catalog: catalog.New(clients.discovery)}
-	if err := parts.build(ctx); err != nil {
+	options, err = options.withDefaults(ctx, clients.core)
+	if err != nil {
 		return nil, err
 	}
-	return parts.client, nil
+	var snapshots *snapshot.Store
+	if options.Apps != nil {
+		snapshots, err = newSnapshotStore(mgr, options.Namespace, options.Tunnel.Logger)
+		if err != nil {
+			return nil, err
+		}
+		options.Tunnel.Snapshots = snapshots
+	}
+
+	// The client reads the mirror, and the mirror tells the client of changes.
+	// Nothing runs before mgr starts, so the callbacks find both set.
+	var client *tunnel.Client
+	var jobs *statusevent.JobReporter
+	kinds := catalog.New(clients.discovery)
+	mirror := report.New(report.Config{
+		Client: clients.objects, Metadata: clients.metadata, Catalog: kinds, Rules: rules, Logger: options.Tunnel.Logger,
+		Changed: func(ref protocol.ObjectRef) {
+			jobs.Changed(ref)
+			client.ObjectChanged(ref)
+		},
+		KindsChanged: func() { client.CapabilitiesChanged() },
+		Recovered:    func() { client.RequestFullSync() },
+	})
+	jobs = statusevent.NewJobReporter(mirror, func(event protocol.StatusEvent) { client.ReportStatus(event) })
+	options.Tunnel.Objects = jobs
+	options.Tunnel.Capabilities = func() *protocol.Capabilities { return options.capabilities(mirror.Kinds()) }
+	client, err = tunnel.New(options.Tunnel)
+	if err != nil {
+		return nil, err
+	}
+
+	engine := apply.New(ownership.Tunnel, apply.Config{
+		Objects: clients.objects, Metadata: clients.metadata, Catalog: kinds, Rules: rules,
+		Adopt: options.Adopt, Fence: commands.Fence(options.Lease.Check), LastSeen: mirror.LastSeen,
+	})
+	handlers := commands.New(engine, kinds.Current, options.CommandTimeout, options.SettingNames)
+	if err := errors.Join(handlers.Register(client), mgr.Add(mirror), options.Lease.addTo(mgr)); err != nil {
+		return nil, err
+	}
+
+	if options.Apps == nil {
+		err = mgr.Add(client)
+	} else {
+		err = errors.Join(
+			controller.Add(mgr, snapshots, rules.AllowsNamespace),
+			statusevent.Add(mgr, statusevent.Config{
+				Allowed: rules.AllowsNamespace, AllowsKind: rules.AllowsKind, LastSeen: mirror.LastSeen, Listed: jobs.Listed(),
+				Report: client.ReportStatus, Logger: options.Tunnel.Logger,
+			}),
+			options.addWithWebhook(mgr, client, snapshots, rules),
+		)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return client, nil
+}
+
+// withDefaults fills in what is not set, and asks Kubernetes for the cluster's UID if it must.
+func (o Options) withDefaults(ctx context.Context, core corev1.CoreV1Interface) (Options, error) {
+	o.CommandTimeout = cmp.Or(o.CommandTimeout, DefaultCommandTimeout)
+	o.Tunnel.Logger = cmp.Or(o.Tunnel.Logger, slog.Default())
+	if o.Tunnel.Keys == nil {
+		o.Tunnel.Keys = keystore.Repairing{Secret: keystore.New(core, o.Namespace)}
+	}
+	var err error
+	if o.Tunnel.ClusterUID == "" {
+		o.Tunnel.ClusterUID, err = keystore.ClusterUID(ctx, core)
+	}
+	return o, err
 }
 
 func (o Options) validate() error {
 	switch {
 	case o.Namespace == "":
-		return errors.New("the operator's Namespace is not set")
+		return errors.New("Options.Namespace is not set")
 	case o.CommandTimeout < 0:
-		return errors.New("CommandTimeout is negative")
+		return errors.New("Options.CommandTimeout is negative")
 	case o.Tunnel.Objects != nil:
-		return errors.New("Tunnel.Objects must be nil: the operator supplies the mirror")
+		return errors.New("Options.Tunnel.Objects must be nil: the operator supplies the mirror")
 	case o.Tunnel.Capabilities != nil:
-		return errors.New("Tunnel.Capabilities must be nil: the operator reports them")
+		return errors.New("Options.Tunnel.Capabilities must be nil: the operator reports them")
 	case o.Apps != nil && o.Tunnel.Snapshots != nil:
-		return errors.New("with Apps, Tunnel.Snapshots must be nil: the operator keeps the snapshots")
+		return errors.New("with Options.Apps, Options.Tunnel.Snapshots must be nil: the operator keeps the snapshots")
 	}
 	return nil
 }
@@ -116,61 +199,26 @@ func (o Options) capabilities(kinds []protocol.Kind) *protocol.Capabilities {
 	return &protocol.Capabilities{Permissions: permissions, Kinds: kinds}
 }
 
-// assembly holds the parts while Add joins them.
-type assembly struct {
-	mgr     manager.Manager
-	options Options
-	rules   *scope.Rules
-	clients *clients
-	catalog *catalog.Catalog
-	managed *statusevent.Managed
-	client  *tunnel.Client
+// clients use the Manager's connection, but not its cache.
+type clients struct {
+	core      *corev1.CoreV1Client
+	discovery *discovery.DiscoveryClient
+	objects   *dynamic.DynamicClient
+	metadata  metadata.Interface
 }
 
-func (a *assembly) build(ctx context.Context) error {
-	if err := a.identify(ctx); err != nil {
-		return err
-	}
-	if a.options.Apps != nil {
-		return a.buildWithApps()
-	}
-	if err := a.addMirrorAndHandlers(); err != nil {
-		return err
-	}
-	return a.mgr.Add(a.client)
-}
+func newClients(mgr manager.Manager) (*clients, error) {
+	config := rest.CopyConfig(mgr.GetConfig())
+	// The API server's priority and fairness protects it better than a fixed rate.
+	config.QPS, config.RateLimiter = -1, nil
+	// A webhook's warning may quote a Secret.
+	config.WarningHandler, config.WarningHandlerWithContext = nil, rest.NoWarnings{}
 
-func (a *assembly) identify(ctx context.Context) (err error) {
-	config := &a.options.Tunnel
-	if config.Keys == nil {
-		config.Keys = keystore.Mending{Secret: keystore.New(a.clients.core, a.options.Namespace)}
-	}
-	if config.ClusterUID == "" {
-		config.ClusterUID, err = keystore.ClusterUID(ctx, a.clients.core)
-	}
-	return err
-}
-
-func (a *assembly) addMirrorAndHandlers() (err error) {
-	mirror := report.New(report.Config{
-		Client: a.clients.objects, Metadata: a.clients.metadata, Catalog: a.catalog, Rules: a.rules, Logger: a.options.Tunnel.Logger,
-		Changed: func(ref protocol.ObjectRef) {
-			a.managed.Changed(ref)
-			a.client.ObjectChanged(ref)
-		},
-		KindsChanged: func() { a.client.CapabilitiesChanged() },
-		Recovered:    func() { a.client.RequestFullSync() },
-	})
-	a.managed = statusevent.NewManaged(mirror, func(event protocol.StatusEvent) { a.client.ReportStatus(event) })
-	a.options.Tunnel.Objects = a.managed
-	a.options.Tunnel.Capabilities = func() *protocol.Capabilities { return a.options.capabilities(mirror.Kinds()) }
-	if a.client, err = tunnel.New(a.options.Tunnel); err != nil {
-		return err
-	}
-	applier := apply.New(apply.Config{
-		Objects: a.clients.objects, Metadata: a.clients.metadata, Catalog: a.catalog, Rules: a.rules,
-		Adopt: a.options.Adopt, Fence: a.options.Lease.Check, LastSeen: mirror.LastSeen,
-		Timeout: cmp.Or(a.options.CommandTimeout, DefaultCommandTimeout),
-	})
-	return errors.Join(applier.Register(a.client), a.mgr.Add(mirror), a.options.Lease.addTo(a.mgr))
+	var c clients
+	var failures [4]error
+	c.core, failures[0] = corev1.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	c.discovery, failures[1] = discovery.NewDiscoveryClientForConfigAndClient(config, mgr.GetHTTPClient())
+	c.objects, failures[2] = dynamic.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	c.metadata, failures[3] = metadata.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	return &c, errors.Join(failures[:]...)
 }

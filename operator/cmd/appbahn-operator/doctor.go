@@ -43,11 +43,13 @@ func newDoctorCommand(s *settings, getenv func(string) string) *cobra.Command {
 	return cmd
 }
 
+// diagnose prints each finding as it comes, and returns an error if any has failed.
 func diagnose(ctx context.Context, s *settings, watch time.Duration, out io.Writer) error {
 	config := s.options.Tunnel
 	config.Logger = s.installLogger()
 	var err error
-	if config.Keys, config.ClusterUID, err = s.identity(ctx); err != nil {
+	config.Keys, config.ClusterUID, err = s.identity(ctx)
+	if err != nil {
 		// The path can be checked without a key, and the key's check shows this error.
 		config.Keys = unreadableKeys{err}
 	}
@@ -55,18 +57,18 @@ func diagnose(ctx context.Context, s *settings, watch time.Duration, out io.Writ
 	if err != nil {
 		return err
 	}
-	var verdict error
+	var failure error
 	for _, findings := range []iter.Seq[tunnel.Finding]{slices.Values(s.checkKinds(ctx)), client.Diagnose(ctx, watch)} {
 		for finding := range findings {
 			if _, err := fmt.Fprintln(out, s.names.Translate(finding.String())); err != nil {
 				return err
 			}
 			if finding.Verdict == tunnel.VerdictFailed {
-				verdict = errors.New("a check failed")
+				failure = errors.New("a check failed")
 			}
 		}
 	}
-	return verdict
+	return failure
 }
 
 func (s *settings) checkKinds(ctx context.Context) []tunnel.Finding {
@@ -80,6 +82,7 @@ func (s *settings) checkKinds(ctx context.Context) []tunnel.Finding {
 	})
 }
 
+// identity returns what the running operator is known by. The store never writes on a Load.
 func (s *settings) identity(ctx context.Context) (keys tunnel.KeyStore, clusterUID string, err error) {
 	config, err := s.connect()
 	if err != nil {
@@ -93,6 +96,7 @@ func (s *settings) identity(ctx context.Context) (keys tunnel.KeyStore, clusterU
 	return keystore.New(client, s.options.Namespace), clusterUID, err
 }
 
+// unreadableKeys is a key store that always fails with its cause.
 type unreadableKeys struct{ cause error }
 
 func (u unreadableKeys) Load(context.Context) (tunnel.Keys, error) { return tunnel.Keys{}, u.cause }

@@ -27,7 +27,7 @@ const (
 	startupTimeout   = 30 * time.Second
 )
 
-// connect also settles the operator's own namespace. It sends no request.
+// connect returns the way to Kubernetes, and settles the operator's own namespace. It sends no request.
 func (s *settings) connect() (*rest.Config, error) {
 	config, inPod, err := loadConfig(s.kubeconfig)
 	if err != nil {
@@ -47,6 +47,7 @@ func (s *settings) connect() (*rest.Config, error) {
 	return config, nil
 }
 
+// loadConfig reads the kubeconfig files, or else the pod's service account, or else ~/.kube/config.
 func loadConfig(kubeconfig string) (config *rest.Config, inPod bool, err error) {
 	rules := &clientcmd.ClientConfigLoadingRules{Precedence: filepath.SplitList(kubeconfig)}
 	switch len(rules.Precedence) {
@@ -71,7 +72,7 @@ func loadConfig(kubeconfig string) (config *rest.Config, inPod bool, err error) 
 	return config, false, nil
 }
 
-// ensureNamespace is for a run outside a pod, where nothing else has made it.
+// ensureNamespace creates the operator's namespace, which nothing else has made for a run outside a pod.
 func ensureNamespace(ctx context.Context, config *rest.Config, name string) error {
 	client, err := typedcorev1.NewForConfig(config)
 	if err != nil {

@@ -1,9 +1,15 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"log/slog"
+	"reflect"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/pflag"
 
@@ -11,6 +17,7 @@ import (
 	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/operator/internal/setting"
 	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/envflag"
 )
 
 // settings is what the flags and variables have set.
@@ -70,4 +77,151 @@ func (s *settings) define(flags *pflag.FlagSet) {
 	d.level(&s.logLevel, "log-level", "OPERATOR_LOG_LEVEL", "debug, info, warn or error")
 
 	s.names = d.names(o, t, w)
+}
+
+// load fills in from the environment what no flag has set, and checks the result.
+func (s *settings) load(flags *pflag.FlagSet, getenv func(string) string) error {
+	problems := []error{envflag.Load(flags, getenv)}
+	s.noteUnusedFlags(flags)
+	if s.options.Tunnel.PlatformURL == "" {
+		problems = append(problems, errors.New("set the platform's address, with OPERATOR_TUNNEL_PLATFORMBASEURL or --platform-url"))
+	}
+	if s.logFormat != "text" && s.logFormat != "json" {
+		problems = append(problems, fmt.Errorf("OPERATOR_LOG_FORMAT is %q: it must be text or json", s.logFormat))
+	}
+	return errors.Join(problems...)
+}
+
+// noteUnusedFlags makes warnings and not errors, since an operator that started
+// before an upgrade must start after it.
+func (s *settings) noteUnusedFlags(flags *pflag.FlagSet) {
+	for _, name := range []string{"webhook-service", "webhook-url", "webhook-configuration", "pod-name"} {
+		if flags.Changed(name) && s.webhook.Listen == "" {
+			s.unusedFlags = append(s.unusedFlags, "--"+name+" needs --webhook-listen, without which the webhook is off")
+		}
+	}
+	if flags.Changed("lease-duration") && !s.leaderElection {
+		s.unusedFlags = append(s.unusedFlags, "--lease-duration needs leader election, which is off")
+	}
+}
+
+// definer adds settings, each a flag with a variable. pflag's own types would
+// not do: released settings are trimmed, read in decimal, and split at spaces.
+type definer struct {
+	flags *pflag.FlagSet
+	// variables holds each setting's variable, by the pointer to the field that it sets.
+	variables map[any]string
+}
+
+func newDefiner(flags *pflag.FlagSet) definer {
+	return definer{flags: flags, variables: map[any]string{}}
+}
+
+// names returns the variable of each defined field of the structs, by the name
+// that the library's messages use for it, such as Config.AllowHTTP.
+func (d definer) names(structs ...any) setting.Names {
+	names := setting.Names{}
+	for _, pointer := range structs {
+		holder := reflect.ValueOf(pointer).Elem()
+		for field, value := range holder.Fields() {
+			if variable, defined := d.variables[value.Addr().Interface()]; defined {
+				names[holder.Type().Name()+"."+field.Name] = variable
+			}
+		}
+	}
+	return names
+}
+
+// value is a [pflag.Value] that keeps its text, for the default in the help.
+type value struct {
+	typeName, text string
+	parse          func(string) error
+}
+
+func (v *value) String() string { return v.text }
+func (v *value) Type() string   { return v.typeName }
+
+// Set drops the line end and the byte order mark that a value from a file brings along.
+func (v *value) Set(text string) error {
+	v.text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
+	return v.parse(v.text)
+}
+
+func (d definer) add(into any, name, variable, usage string, v *value) *pflag.Flag {
+	if err := v.parse(v.text); err != nil {
+		panic(fmt.Sprintf("the default of --%s: %v", name, err))
+	}
+	flag := d.flags.VarPF(v, name, "", usage)
+	envflag.Bind(flag, variable)
+	d.variables[into] = variable
+	return flag
+}
+
+func (d definer) text(into *string, name, variable, preset, usage string) {
+	d.add(into, name, variable, usage, &value{"string", preset, func(text string) error {
+		*into = text
+		return nil
+	}})
+}
+
+// list replaces its default when it is first set, and grows after that.
+func (d definer) list(into *[]string, name, variable, preset, usage string) {
+	var flag *pflag.Flag
+	flag = d.add(into, name, variable, usage, &value{"list", preset, func(text string) error {
+		entries := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		if len(entries) == 0 && text != "" { // An empty list would allow every namespace.
+			return errors.New("it names nothing")
+		}
+		if flag != nil && flag.Changed {
+			entries = append(*into, entries...)
+		}
+		*into = entries
+		return nil
+	}})
+}
+
+func (d definer) toggle(into *bool, name, variable string, preset bool, usage string) {
+	d.add(into, name, variable, usage, &value{"bool", strconv.FormatBool(preset), func(text string) (err error) {
+		*into, err = strconv.ParseBool(text)
+		if err != nil {
+			return errors.New("it must be true or false")
+		}
+		return nil
+	}}).NoOptDefVal = "true"
+}
+
+func (d definer) count(into *int, name, variable string, preset int, usage string) {
+	d.add(into, name, variable, usage, &value{"int", strconv.Itoa(preset), func(text string) (err error) {
+		*into, err = strconv.Atoi(text)
+		if err != nil || *into <= 0 {
+			return errors.New("it must be a whole number above 0")
+		}
+		return nil
+	}})
+}
+
+func (d definer) duration(into *time.Duration, name, variable string, preset time.Duration, usage string) {
+	d.add(into, name, variable, usage, &value{"duration", shortDuration(preset), func(text string) (err error) {
+		*into, err = time.ParseDuration(text)
+		if err != nil || *into <= 0 {
+			return errors.New("it must be a time above 0, such as 30s or 2m")
+		}
+		return nil
+	}})
+}
+
+// shortDuration writes 6h for 6h0m0s.
+func shortDuration(d time.Duration) string {
+	return zeroUnits.ReplaceAllString(d.String(), "$1")
+}
+
+var zeroUnits = regexp.MustCompile(`([hm])(0m)?0s$`)
+
+func (d definer) level(into *slog.Level, name, variable, usage string) {
+	d.add(into, name, variable, usage, &value{"string", "info", func(text string) error {
+		if into.UnmarshalText([]byte(text)) != nil {
+			return errors.New("it must be " + usage)
+		}
+		return nil
+	}})
 }

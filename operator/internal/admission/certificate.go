@@ -29,6 +29,7 @@ type certificates struct {
 	nextPublished bool
 }
 
+// serving returns the certificate for a handshake.
 func (c *certificates) serving(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if current := c.current.Load(); current != nil {
 		return current, nil

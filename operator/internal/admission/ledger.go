@@ -2,20 +2,28 @@ package admission
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	appv1 "github.com/appbahn/tunnel/operator/api/v1"
 	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/quota"
 )
 
 // ledger admits one write at a time in each namespace. It says yes from memory
 // where it can, and says no only after a fresh list.
 type ledger struct {
-	list func(ctx context.Context, namespace string) (holdings, error)
+	list func(ctx context.Context, namespace string) (storedApps, error)
 	ttl  time.Duration
 	now  func() time.Time
 
@@ -23,14 +31,15 @@ type ledger struct {
 	accounts map[string]*sharedAccount
 }
 
+// sharedAccount is an account with its lock. It is dropped when it is empty and has no users.
 type sharedAccount struct {
 	account
-	turn sync.Mutex
+	mu sync.Mutex
 	// users is guarded by the ledger's mutex.
 	users int
 }
 
-func newLedger(list func(context.Context, string) (holdings, error), ttl time.Duration) *ledger {
+func newLedger(list func(context.Context, string) (storedApps, error), ttl time.Duration) *ledger {
 	return &ledger{list: list, ttl: ttl, now: time.Now, accounts: map[string]*sharedAccount{}}
 }
 
@@ -39,29 +48,28 @@ func (l *ledger) open(namespace string) (a *account, done func()) {
 	l.mu.Lock()
 	shared := l.accounts[namespace]
 	if shared == nil {
-		shared = &sharedAccount{account: account{watched: holdings{}}}
+		shared = &sharedAccount{account: account{watched: storedApps{}}}
 		l.accounts[namespace] = shared
 	}
 	shared.users++
 	l.mu.Unlock()
 
-	shared.turn.Lock()
+	shared.mu.Lock()
 	return &shared.account, func() {
-		defer shared.turn.Unlock()
+		defer shared.mu.Unlock()
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if shared.users--; shared.users == 0 && len(shared.watched) == 0 && len(shared.reserved) == 0 {
+		shared.users--
+		if shared.users == 0 && len(shared.watched) == 0 && len(shared.reserved) == 0 {
 			delete(l.accounts, namespace)
 		}
 	}
 }
 
+// admit checks a claim against the limits, and reserves what it asks for.
 func (l *ledger) admit(ctx context.Context, c claim, limits protocol.Limits) error {
-	if c.has.covers(c.wants) {
+	if c.has.Covers(c.wants) {
 		return nil
-	}
-	if err := checkNamed(c, limits); err != nil {
-		return err
 	}
 	a, done := l.open(c.namespace)
 	defer done()
@@ -76,21 +84,22 @@ func (l *ledger) admit(ctx context.Context, c claim, limits protocol.Limits) err
 }
 
 func (l *ledger) check(ctx context.Context, a *account, c claim, limits protocol.Limits) error {
-	if limits == (protocol.Limits{}) || a.audited && checkLimits(c, a.usageBeside(c.name, a.watched), limits) == nil {
+	if limits == (protocol.Limits{}) || a.verified && checkLimits(c, a.usageWithout(c.name, a.watched), limits) == nil {
 		return nil
 	}
-	fresh, err := l.audit(ctx, a, c.namespace)
+	fresh, err := l.verify(ctx, a, c.namespace)
 	if err != nil {
 		return err
 	}
-	return checkLimits(c, a.usageBeside(c.name, fresh), limits)
+	return checkLimits(c, a.usageWithout(c.name, fresh), limits)
 }
 
-func (l *ledger) audit(ctx context.Context, a *account, namespace string) (holdings, error) {
+// verify lists a namespace, checks its account against that, and returns the list.
+func (l *ledger) verify(ctx context.Context, a *account, namespace string) (storedApps, error) {
 	listedAt := l.now()
 	fresh, err := l.list(ctx, namespace)
 	if err == nil {
-		a.audit(fresh, listedAt)
+		a.verify(fresh, listedAt)
 	}
 	return fresh, err
 }
@@ -109,8 +118,155 @@ func (l *ledger) sweep(ctx context.Context) {
 		a, done := l.open(namespace)
 		if len(a.reserved) > 0 && a.reserved[0].expires.Before(l.now()) {
 			// After a failure the reservations stay, which is safe, until the next sweep.
-			_, _ = l.audit(ctx, a, namespace)
+			_, _ = l.verify(ctx, a, namespace)
 		}
 		done()
 	}
+}
+
+// storedApp is what one stored App takes.
+type storedApp struct {
+	uid     types.UID
+	version string
+	amounts quota.Amounts
+}
+
+// storedApps is one view of a namespace, by the Apps' names.
+type storedApps map[string]storedApp
+
+// reservation stands in for an admitted write until it is known to be stored or lost.
+type reservation struct {
+	claim
+	expires time.Time
+}
+
+// settledIn reports whether view shows the write stored, or overtaken so that it never will be.
+func (r reservation) settledIn(view storedApps) bool {
+	stored, found := view[r.name]
+	if !found || stored.uid != r.uid {
+		return false
+	}
+	if r.replaces == "" {
+		return true
+	}
+	order, err := resourceversion.CompareResourceVersion(stored.version, r.replaces)
+	return err == nil && order > 0
+}
+
+// account is one namespace's use of its quota. Its
+// watched storedApps and its reservations together
+// never come to less than the truth, however far the watch lags.
+type account struct {
+	watched  storedApps
+	reserved []reservation
+	// verified is false until a fresh list has shown that the watch has caught
+	// up with what an earlier leader admitted.
+	verified bool
+}
+
+// observe takes in an App that the watch shows.
+func (a *account) observe(name string, stored storedApp) {
+	a.watched[name] = stored
+	a.release(func(r reservation) bool { return r.settledIn(a.watched) })
+}
+
+// forget takes in a deletion that the watch shows.
+func (a *account) forget(name string, uid types.UID) {
+	if a.watched[name].uid == uid {
+		delete(a.watched, name)
+	}
+	a.release(func(r reservation) bool { return r.uid == uid })
+}
+
+// verify checks the account against a list that was asked for at listedAt.
+func (a *account) verify(fresh storedApps, listedAt time.Time) {
+	// One that was stored stays until the watch shows it too.
+	a.release(func(r reservation) bool { return r.expires.Before(listedAt) && !r.settledIn(fresh) })
+	worstCase := a.worstCase(a.watched)
+	a.verified = true
+	for name, stored := range fresh {
+		a.verified = a.verified && worstCase[name].Covers(stored.amounts)
+	}
+}
+
+func (a *account) release(done func(reservation) bool) {
+	a.reserved = slices.DeleteFunc(a.reserved, done)
+}
+
+// worstCase is the most that each App may come to take.
+func (a *account) worstCase(view storedApps) map[string]quota.Amounts {
+	most := make(map[string]quota.Amounts, len(view))
+	for name, stored := range view {
+		most[name] = stored.amounts
+	}
+	for _, r := range a.reserved {
+		if !r.settledIn(view) {
+			most[r.name] = most[r.name].Max(r.wants)
+		}
+	}
+	return most
+}
+
+// usageWithout sums all Apps but one, since of its racing writes only one can be the last.
+func (a *account) usageWithout(name string, view storedApps) usage {
+	var u usage
+	for other, most := range a.worstCase(view) {
+		if other != name {
+			u.stored, u.total = u.stored.Plus(view[other].amounts), u.total.Plus(most)
+		}
+	}
+	return u
+}
+
+// listTimeout is short because the namespace's other writes wait for the list.
+const listTimeout = 10 * time.Second
+
+func storedAppOf(app *appv1.App) storedApp {
+	return storedApp{uid: app.UID, version: app.ResourceVersion, amounts: amountsOf(app.Spec)}
+}
+
+// appLister returns the ledger's list function. The reader must have no cache.
+func appLister(live client.Reader) func(context.Context, string) (storedApps, error) {
+	return func(ctx context.Context, namespace string) (storedApps, error) {
+		ctx, cancel := context.WithTimeout(ctx, listTimeout)
+		defer cancel()
+		var list appv1.AppList
+		if err := live.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+			return nil, fmt.Errorf("list the namespace's Apps: %w", err)
+		}
+		fresh := make(storedApps, len(list.Items))
+		for _, app := range list.Items {
+			fresh[app.Name] = storedAppOf(&app)
+		}
+		return fresh, nil
+	}
+}
+
+// watch feeds the ledger from the manager's watch on Apps.
+func (l *ledger) watch(ctx context.Context, informers cache.Informers) error {
+	informer, err := informers.GetInformer(ctx, &appv1.App{}, cache.BlockUntilSynced(false))
+	if err != nil {
+		return fmt.Errorf("watch Apps: %w", err)
+	}
+	observe := func(object any) {
+		app := object.(*appv1.App)
+		a, done := l.open(app.Namespace)
+		defer done()
+		a.observe(app.Name, storedAppOf(app))
+	}
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    observe,
+		UpdateFunc: func(_, object any) { observe(object) },
+		DeleteFunc: func(object any) {
+			if missed, ok := object.(toolscache.DeletedFinalStateUnknown); ok {
+				object = missed.Obj
+			}
+			if app, ok := object.(*appv1.App); ok {
+				a, done := l.open(app.Namespace)
+				defer done()
+				a.forget(app.Name, app.UID)
+			}
+		},
+	})
+	return err
 }

@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/quota"
 )
 
 const modelLimit = 6
@@ -25,14 +26,14 @@ type model struct {
 	ledger   *ledger
 	now      time.Time
 	counter  int
-	stored   holdings
+	stored   storedApps
 	inFlight []claim
 	unseen   []func(*account)
 }
 
 func newModel() *model {
-	m := &model{stored: holdings{}}
-	m.ledger = newLedger(func(context.Context, string) (holdings, error) { return maps.Clone(m.stored), nil }, time.Minute)
+	m := &model{stored: storedApps{}}
+	m.ledger = newLedger(func(context.Context, string) (storedApps, error) { return maps.Clone(m.stored), nil }, time.Minute)
 	m.ledger.now = func() time.Time { return m.now }
 	return m
 }
@@ -44,13 +45,13 @@ func (m *model) next() string {
 
 func (m *model) used() (sum int64) {
 	for _, stored := range m.stored {
-		sum += stored.amounts[replicas]
+		sum += stored.amounts[quota.Replicas]
 	}
 	return sum
 }
 
 func (m *model) request(name string, count int64) error {
-	c := claim{name: name, uid: types.UID(m.next()), wants: amounts{apps: 1, replicas: count}}
+	c := claim{name: name, uid: types.UID(m.next()), wants: quota.Amounts{quota.Apps: 1, quota.Replicas: count}}
 	if old, found := m.stored[name]; found {
 		c.uid, c.replaces, c.has = old.uid, old.version, old.amounts
 	}
@@ -63,7 +64,7 @@ func (m *model) request(name string, count int64) error {
 
 func (m *model) land(c claim) {
 	if m.stored[c.name].version == c.replaces {
-		written := holding{uid: c.uid, version: m.next(), amounts: c.wants}
+		written := storedApp{uid: c.uid, version: m.next(), amounts: c.wants}
 		m.stored[c.name] = written
 		m.unseen = append(m.unseen, func(a *account) { a.observe(c.name, written) })
 	}
@@ -128,7 +129,7 @@ func TestNoOrderOfEventsPassesALimitOrLeaksQuota(t *testing.T) {
 
 func TestANewLeaderCountsWhatItsWatchHasNotShownYet(t *testing.T) {
 	m := newModel()
-	m.land(claim{name: "admitted-by-the-last-leader", uid: "old", wants: amounts{replicas: modelLimit - 1}})
+	m.land(claim{name: "admitted-by-the-last-leader", uid: "old", wants: quota.Amounts{quota.Replicas: modelLimit - 1}})
 	require.NoError(t, m.request("fits", 1))
 	require.ErrorContains(t, m.request("one-too-many", 1), "would exceed")
 }
@@ -136,7 +137,7 @@ func TestANewLeaderCountsWhatItsWatchHasNotShownYet(t *testing.T) {
 func TestWritesWithinTheQuotaCostNoList(t *testing.T) {
 	m := newModel()
 	require.NoError(t, m.request("first", 1))
-	m.ledger.list = func(context.Context, string) (holdings, error) { return nil, errors.New("listed") }
+	m.ledger.list = func(context.Context, string) (storedApps, error) { return nil, errors.New("listed") }
 	for i := range modelLimit - 1 {
 		require.NoError(t, m.request(fmt.Sprint("app-", i), 1))
 	}

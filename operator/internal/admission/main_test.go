@@ -23,6 +23,7 @@ import (
 
 	appv1 "github.com/appbahn/tunnel/operator/api/v1"
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
+	"github.com/appbahn/tunnel/operator/internal/setting"
 	"github.com/appbahn/tunnel/operator/internal/snapshot"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -42,6 +43,7 @@ type fixture struct {
 	t         *testing.T
 	namespace string
 	config    Config
+	snapshots *snapshot.Store
 	// operator has the webhook's own identity, and member is listed by limit.
 	operator, member client.Client
 	stop             func()
@@ -63,7 +65,8 @@ func install(t *testing.T) *fixture {
 	f := &fixture{t: t, namespace: cluster.CreateNamespace(t)}
 	f.operator, f.member = f.as(operatorUser), f.as("member")
 	f.config = Config{
-		Listen: "127.0.0.1:0", URL: "https://127.0.0.1:0", Configuration: f.namespace, Namespace: f.namespace,
+		Endpoint: Endpoint{Listen: "127.0.0.1:0", URL: "https://127.0.0.1:0", Configuration: f.namespace, Namespace: f.namespace},
+		Fence:    func(context.Context) error { return nil }, Names: setting.Names{"Options.AllowedNamespaces": "OPERATOR_ALLOWED_NAMESPACES"},
 		Allowed: clustertest.Only(f.namespace), Audit: f, Logger: slog.New(slog.DiscardHandler),
 	}
 	named := metav1.ObjectMeta{Namespace: f.namespace, Name: "apps"}
@@ -102,7 +105,8 @@ func (f *fixture) run() {
 }
 
 func (f *fixture) launch(inner manager.RunnableFunc) {
-	f.config.Snapshots = snapshot.NewStore(cluster, f.namespace, f.config.Logger)
+	f.snapshots = snapshot.NewStore(cluster, f.namespace, f.config.Logger)
+	f.config.Policy = f.snapshots.QuotaRBAC
 	f.stop = cluster.StartManager(f.t, cluster.As(operatorUser, "system:masters"), func(mgr manager.Manager) error {
 		webhook, err := New(mgr, f.config)
 		require.NoError(f.t, err)
@@ -127,7 +131,7 @@ func (f *fixture) as(user string, groups ...string) client.Client {
 }
 
 func (f *fixture) setPolicy(policy protocol.QuotaRBAC) {
-	require.NoError(f.t, f.config.Snapshots.ApplyQuotaRBAC(f.t.Context(), protocol.Snapshot[protocol.QuotaRBAC]{Revision: 1, Snapshot: policy}))
+	require.NoError(f.t, f.snapshots.ApplyQuotaRBAC(f.t.Context(), protocol.Snapshot[protocol.QuotaRBAC]{Revision: 1, Snapshot: policy}))
 }
 
 func (f *fixture) limit(limits protocol.Limits) {

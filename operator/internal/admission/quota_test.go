@@ -10,6 +10,7 @@ import (
 	appv1 "github.com/appbahn/tunnel/operator/api/v1"
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
 	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/quota"
 )
 
 func most(limit int64) *int64 { return &limit }
@@ -79,12 +80,12 @@ func TestAnAppOfUnknownSizeCannotSlipUnderALimit(t *testing.T) {
 
 func TestAmountsRoundUpAndNeverWrapAround(t *testing.T) {
 	t.Parallel()
-	require.EqualValues(t, 3*96, amountsOf(appv1.AppSpec{Replicas: new(int32(3)), Memory: new(resource.MustParse("100M"))})[mebibytes])
+	require.EqualValues(t, 3*96, amountsOf(appv1.AppSpec{Replicas: new(int32(3)), Memory: new(resource.MustParse("100M"))})[quota.Mebibytes])
 
 	largest := amountsOf(appv1.AppSpec{Replicas: new(int32(math.MaxInt32)), Memory: new(resource.MustParse("1Pi"))})
-	var sum amounts
+	var sum quota.Amounts
 	for range 5 {
-		sum = sum.plus(largest)
+		sum = sum.Plus(largest)
 	}
-	require.EqualValues(t, int64(math.MaxInt64), sum[mebibytes])
+	require.EqualValues(t, int64(math.MaxInt64), sum[quota.Mebibytes])
 }

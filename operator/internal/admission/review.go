@@ -2,16 +2,24 @@ package admission
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"sync/atomic"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	runtimeadmission "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	appv1 "github.com/appbahn/tunnel/operator/api/v1"
+	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/internal/setting"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -22,24 +30,35 @@ func (e refusalError) Error() string { return string(e) }
 
 func refuse(format string, args ...any) error { return refusalError(fmt.Sprintf(format, args...)) }
 
+// reviewer decides on each write of an App: whether its user may make it, and
+// whether it fits the namespace's quota.
 type reviewer struct {
-	*Webhook
-	ledger *ledger
-	self   atomic.Pointer[string]
+	policy  func(context.Context) (*protocol.QuotaRBAC, error)
+	allowed func(namespace string) bool
+	ledger  *ledger
+	audit   Audit
+	fence   func(context.Context) error
+	writer  client.Writer
+	live    client.Reader
+	names   setting.Names
+	logger  *slog.Logger
+	// self is the operator's own username, once it is known.
+	self atomic.Pointer[string]
 }
 
+// Handle allows or denies a request, or asks for a retry if it cannot decide.
 func (r *reviewer) Handle(ctx context.Context, request runtimeadmission.Request) runtimeadmission.Response {
 	write, err := r.writeOf(ctx, request)
 	if err == nil {
 		err = r.decide(ctx, write)
 	}
 	if err != nil && !errors.As(err, new(refusalError)) {
-		r.config.Logger.Warn("cannot decide on a write of an App", "namespace", request.Namespace, "name", request.Name, "error", err)
+		r.logger.Warn("cannot decide on a write of an App", "namespace", request.Namespace, "name", request.Name, "error", err)
 		return runtimeadmission.Errored(http.StatusServiceUnavailable, fmt.Errorf("cannot check the policy now; try again: %w", err))
 	}
 	// The platform may not see the other namespaces, nor who works in them.
-	if !write.dryRun && r.config.Allowed(write.app.Namespace) {
-		r.audit(write, err)
+	if !write.dryRun && r.allowed(write.app.Namespace) {
+		r.report(write, err)
 	}
 	if err != nil {
 		return runtimeadmission.Denied(err.Error())
@@ -47,15 +66,16 @@ func (r *reviewer) Handle(ctx context.Context, request runtimeadmission.Request)
 	return runtimeadmission.Allowed("")
 }
 
+// decide returns nil to admit a write, and a [refusalError] to deny it.
 func (r *reviewer) decide(ctx context.Context, write write) error {
 	namespace := write.app.Namespace
-	if !r.config.Allowed(namespace) {
+	if !r.allowed(namespace) {
 		if write.operation == admissionv1.Delete {
 			return nil
 		}
-		return refuse("the operator runs no Apps in namespace %q; see OPERATOR_ALLOWED_NAMESPACES and OPERATOR_DENIED_NAMESPACES", namespace)
+		return refuse("the operator runs no Apps in namespace %q; see %s", namespace, r.names.Translate(scope.AllowedSetting+" and "+scope.DeniedSetting))
 	}
-	policy, err := r.config.Snapshots.QuotaRBAC(ctx)
+	policy, err := r.policy(ctx)
 	if err != nil {
 		return err
 	}
@@ -65,7 +85,7 @@ func (r *reviewer) decide(ctx context.Context, write write) error {
 	}
 	environment := environmentOf(policy, namespace)
 	if write.user.Username != self {
-		if err := checkWho(write.user, namespace, policy, environment); err != nil {
+		if err := checkUser(write.user, namespace, policy, environment); err != nil {
 			return err
 		}
 	}
@@ -76,19 +96,23 @@ func (r *reviewer) decide(ctx context.Context, write write) error {
 	if environment != nil {
 		limits = environment.Limits
 	}
-	if err := r.ledger.admit(ctx, write.claim(), limits); err != nil {
+	if err := checkSized(write.app, write.old, limits); err != nil {
 		return err
 	}
-	return r.config.Fence(ctx)
+	if err := r.ledger.admit(ctx, claimOf(write), limits); err != nil {
+		return err
+	}
+	return r.fence(ctx)
 }
 
-// ownUsername is asked of the API server, since only it knows whom a kubeconfig stands for.
+// ownUsername returns the operator's own. It asks the API server, since only
+// that knows whom a kubeconfig stands for.
 func (r *reviewer) ownUsername(ctx context.Context) (string, error) {
 	if known := r.self.Load(); known != nil {
 		return *known, nil
 	}
 	var review authenticationv1.SelfSubjectReview
-	if err := r.client.Create(ctx, &review); err != nil {
+	if err := r.writer.Create(ctx, &review); err != nil {
 		return "", fmt.Errorf("learn the operator's own identity: %w", err)
 	}
 	r.self.Store(&review.Status.UserInfo.Username)
@@ -106,7 +130,8 @@ func environmentOf(policy *protocol.QuotaRBAC, namespace string) *protocol.Envir
 	return &policy.Environments[index]
 }
 
-func checkWho(user authenticationv1.UserInfo, namespace string, policy *protocol.QuotaRBAC, environment *protocol.Environment) error {
+// checkUser refuses a user whom the policy does not let write in the namespace.
+func checkUser(user authenticationv1.UserInfo, namespace string, policy *protocol.QuotaRBAC, environment *protocol.Environment) error {
 	const remedy = `with "appbahnctl policy set -f FILE", or send the change through the platform with appbahnctl`
 	if policy == nil {
 		return refuse("this cluster has no policy yet, so Apps cannot be written directly; add an environment for namespace %q that lists user %q %s",
@@ -124,4 +149,85 @@ func checkWho(user authenticationv1.UserInfo, namespace string, policy *protocol
 	}
 	return refuse("user %q may not write Apps in namespace %q; add the user to its allowedUserSubjects, or one of their groups to its allowedOidcGroups, %s",
 		user.Username, namespace, remedy)
+}
+
+// operationScale sets an update through the scale subresource apart in the audit trail.
+const operationScale admissionv1.Operation = "SCALE"
+
+// write is a request, in terms of Apps whatever its subresource.
+type write struct {
+	operation admissionv1.Operation
+	user      authenticationv1.UserInfo
+	dryRun    bool
+	// app is what would be stored, or what would be deleted.
+	app *appv1.App
+	// old is what an update or a scale replaces.
+	old *appv1.App
+}
+
+// writeOf decodes a request.
+func (r *reviewer) writeOf(ctx context.Context, request runtimeadmission.Request) (write, error) {
+	result := write{operation: request.Operation, user: request.UserInfo, dryRun: request.DryRun != nil && *request.DryRun}
+	var err error
+	switch {
+	case request.SubResource == "scale":
+		result.operation = operationScale
+		result.old, result.app, err = r.scaled(ctx, request)
+	case request.Operation == admissionv1.Delete:
+		result.app, err = decode[appv1.App](request.OldObject.Raw)
+	case request.Operation == admissionv1.Update:
+		result.old, err = decode[appv1.App](request.OldObject.Raw)
+		if err != nil {
+			return result, err
+		}
+		fallthrough
+	default:
+		result.app, err = decode[appv1.App](request.Object.Raw)
+	}
+	return result, err
+}
+
+// scaled returns an App before and after a write to its scale subresource. It
+// reads the App, since a Scale says nothing of CPU or memory. Should the
+// App have changed meanwhile, the API server drops this try and asks again.
+func (r *reviewer) scaled(ctx context.Context, request runtimeadmission.Request) (before, after *appv1.App, err error) {
+	scale, err := decode[autoscalingv1.Scale](request.Object.Raw)
+	if err != nil {
+		return nil, nil, err
+	}
+	before = &appv1.App{}
+	if err := r.live.Get(ctx, client.ObjectKey{Namespace: request.Namespace, Name: request.Name}, before); err != nil {
+		return nil, nil, fmt.Errorf("read the App to be scaled: %w", err)
+	}
+	after = before.DeepCopy()
+	after.Spec.Replicas = &scale.Spec.Replicas
+	return before, after, nil
+}
+
+func decode[T any](raw []byte) (*T, error) {
+	object := new(T)
+	if err := json.Unmarshal(raw, object); err != nil {
+		return nil, fmt.Errorf("decode the object under review: %w", err)
+	}
+	return object, nil
+}
+
+// report tells the audit trail of a decision. The refusal is nil for an approval.
+func (r *reviewer) report(write write, refusal error) {
+	app, user, operation := write.app.DeepCopy(), write.user.Username, string(write.operation)
+	if refusal != nil {
+		ref := protocol.ObjectRef{APIVersion: appv1.GroupVersion.String(), Kind: appv1.Kind, Namespace: app.Namespace, Name: app.Name}
+		r.audit.ReportDenial(protocol.AdmissionDenied{Object: ref, User: user, Operation: operation, Reason: refusal.Error()})
+		return
+	}
+	app.SetGroupVersionKind(appv1.GroupVersion.WithKind(appv1.Kind))
+	// Both only repeat the spec.
+	app.ManagedFields = nil
+	delete(app.Annotations, corev1.LastAppliedConfigAnnotation)
+	resource, err := json.Marshal(app)
+	if err != nil {
+		r.logger.Error("cannot report an approval", "namespace", app.Namespace, "name", app.Name, "error", err)
+		return
+	}
+	r.audit.ReportApproval(protocol.AdmissionApproved{Item: protocol.ResourceItem{Resource: resource}, User: user, Operation: operation})
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
+	"log/slog"
+	"math"
 	"time"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
@@ -13,10 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// LeaderLabel is "true" on the leading pod. Routing by readiness instead would
+// LeaderLabel is "true" on the leading pod, for the Service to select. Routing
+// by readiness instead would
 // stall a rolling update, whose new pod cannot lead until the old one is gone.
 const LeaderLabel = "tunnel.appbahn.eu/leader"
 
@@ -25,43 +27,35 @@ const (
 	firstRetry  = 250 * time.Millisecond
 )
 
-// route is how the API server finds this process and comes to trust it.
+// route keeps in order how the API server finds this process and comes to trust
+// it: the webhook's configuration, its certificate, and the leader's label.
 type route struct {
-	*Webhook
-	// url is empty when a Service leads here.
-	url          string
+	endpoint     Endpoint
 	certificates *certificates
+	interval     time.Duration
+	fence        func(context.Context) error
+	writer       client.Writer
+	live         client.Reader
+	logger       *slog.Logger
 }
 
-func newRoute(w *Webhook, listening net.Addr) *route {
-	r := &route{Webhook: w}
-	host := w.config.Service + "." + w.config.Namespace + ".svc"
-	if u, err := url.Parse(w.config.URL); err == nil && u.Host != "" {
-		host = u.Hostname()
-		if _, port, err := net.SplitHostPort(listening.String()); err == nil && u.Port() == "0" {
-			u.Host = net.JoinHostPort(host, port)
-		}
-		r.url = u.String()
-	}
-	r.certificates = &certificates{host: host, ttl: w.config.CertificateTTL}
-	return r
-}
-
-// maintainUntilDone also repairs what a new install of the manifests undoes.
+// maintainUntilDone checks the route at each interval, and sooner after a
+// failure. That also repairs what a new install of the manifests undoes.
 func (r *route) maintainUntilDone(ctx context.Context) {
-	retry, serving := firstRetry, false
+	initial := wait.Backoff{Duration: min(firstRetry, r.interval), Factor: 2, Cap: r.interval, Steps: math.MaxInt}
+	backoff, serving := initial, false
 	for {
-		pause := r.config.RepairInterval
+		pause := r.interval
 		err := r.maintain(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
-			r.config.Logger.Warn("cannot route the webhook here, so writes of Apps may fail", "error", err)
-			pause, retry = min(retry, pause), min(2*retry, pause)
+			r.logger.Warn("cannot route the webhook here, so writes of Apps may fail", "error", err)
+			pause = backoff.Step()
 		case !serving:
-			r.config.Logger.Info("the webhook is serving", "configuration", r.config.Configuration)
-			retry = firstRetry
+			r.logger.Info("the webhook is serving", "configuration", r.endpoint.Configuration)
+			backoff = initial
 		}
 		serving = err == nil
 		select {
@@ -75,15 +69,16 @@ func (r *route) maintainUntilDone(ctx context.Context) {
 func (r *route) maintain(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if err := r.config.Fence(ctx); err != nil {
+	if err := r.fence(ctx); err != nil {
 		return err
 	}
 	return errors.Join(r.certificates.renew(time.Now(), func(bundle []byte) error { return r.publish(ctx, bundle) }), r.takeLabel(ctx))
 }
 
+// publish writes the address and the certificates to trust into the webhook's configuration.
 func (r *route) publish(ctx context.Context, bundle []byte) error {
 	var configuration registrationv1.ValidatingWebhookConfiguration
-	if err := r.live.Get(ctx, client.ObjectKey{Name: r.config.Configuration}, &configuration); err != nil {
+	if err := r.live.Get(ctx, client.ObjectKey{Name: r.endpoint.Configuration}, &configuration); err != nil {
 		return fmt.Errorf("read the webhook's configuration, which comes with the manifests: %w", err)
 	}
 	for i, webhook := range configuration.Webhooks {
@@ -95,7 +90,7 @@ func (r *route) publish(ctx context.Context, bundle []byte) error {
 			return nil
 		}
 		configuration.Webhooks[i].ClientConfig = want
-		if err := r.client.Update(ctx, &configuration); err != nil {
+		if err := r.writer.Update(ctx, &configuration); err != nil {
 			return fmt.Errorf("publish the webhook's certificate: %w", err)
 		}
 		return nil
@@ -104,30 +99,31 @@ func (r *route) publish(ctx context.Context, bundle []byte) error {
 }
 
 func (r *route) clientConfig(present registrationv1.WebhookClientConfig, bundle []byte) registrationv1.WebhookClientConfig {
-	if r.url != "" {
-		return registrationv1.WebhookClientConfig{URL: &r.url, CABundle: bundle}
+	if r.endpoint.URL != "" {
+		return registrationv1.WebhookClientConfig{URL: &r.endpoint.URL, CABundle: bundle}
 	}
 	var service registrationv1.ServiceReference
 	if present.Service != nil {
 		service = *present.Service
 	}
-	service.Namespace, service.Name = r.config.Namespace, r.config.Service
+	service.Namespace, service.Name = r.endpoint.Namespace, r.endpoint.Service
 	return registrationv1.WebhookClientConfig{Service: &service, CABundle: bundle}
 }
 
-// takeLabel also takes it off a leader that crashed and could not do so itself.
+// takeLabel labels this pod as the leader, and takes the label off a leader that
+// crashed and could not do so itself.
 func (r *route) takeLabel(ctx context.Context) error {
-	if r.url != "" {
+	if r.endpoint.URL != "" {
 		return nil
 	}
 	var pods metav1.PartialObjectMetadataList
 	pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-	if err := r.live.List(ctx, &pods, client.InNamespace(r.config.Namespace), client.MatchingLabels{LeaderLabel: "true"}); err != nil {
+	if err := r.live.List(ctx, &pods, client.InNamespace(r.endpoint.Namespace), client.MatchingLabels{LeaderLabel: "true"}); err != nil {
 		return fmt.Errorf("find the pods labelled as leader: %w", err)
 	}
 	labelled := false
 	for _, pod := range pods.Items {
-		if pod.Name == r.config.PodName {
+		if pod.Name == r.endpoint.PodName {
 			labelled = true
 		} else if err := r.label(ctx, pod.Name, "null"); client.IgnoreNotFound(err) != nil {
 			return err
@@ -136,22 +132,24 @@ func (r *route) takeLabel(ctx context.Context) error {
 	if labelled {
 		return nil
 	}
-	return r.label(ctx, r.config.PodName, `"true"`)
+	return r.label(ctx, r.endpoint.PodName, `"true"`)
 }
 
+// withdraw takes the leader's label off this pod.
 func (r *route) withdraw(ctx context.Context) {
-	if r.url != "" {
+	if r.endpoint.URL != "" {
 		return
 	}
-	if err := r.label(ctx, r.config.PodName, "null"); client.IgnoreNotFound(err) != nil {
-		r.config.Logger.Warn("leaving the leader label for the next leader to remove", "error", err)
+	if err := r.label(ctx, r.endpoint.PodName, "null"); client.IgnoreNotFound(err) != nil {
+		r.logger.Warn("leaving the leader label for the next leader to remove", "error", err)
 	}
 }
 
+// label sets the leader's label on a pod, or removes it for the value null.
 func (r *route) label(ctx context.Context, name, jsonValue string) error {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.config.Namespace, Name: name}}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.endpoint.Namespace, Name: name}}
 	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}}}`, LeaderLabel, jsonValue)
-	if err := r.client.Patch(ctx, pod, client.RawPatch(types.MergePatchType, patch)); err != nil {
+	if err := r.writer.Patch(ctx, pod, client.RawPatch(types.MergePatchType, patch)); err != nil {
 		return fmt.Errorf("label pod %s: %w", name, err)
 	}
 	return nil

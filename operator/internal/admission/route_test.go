@@ -106,16 +106,16 @@ func TestTheServiceLeadsToTheLeaderAlone(t *testing.T) {
 func TestWrongSettingsAreNamed(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		config Config
-		cause  string
+		endpoint Endpoint
+		cause    string
 	}{
-		{Config{Listen: "9443", URL: "https://host"}, "OPERATOR_WEBHOOK_LISTEN"},
-		{Config{Listen: ":9443"}, "exactly one of"},
-		{Config{Listen: ":9443", URL: "https://host", Service: "webhook"}, "exactly one of"},
-		{Config{Listen: ":9443", Service: "webhook"}, "OPERATOR_POD_NAME"},
-		{Config{Listen: ":9443", URL: "http://host"}, "OPERATOR_WEBHOOK_URL must"},
-		{Config{Listen: ":9443", URL: "host:9443"}, "OPERATOR_WEBHOOK_URL must"},
+		{Endpoint{Listen: "9443", URL: "https://host"}, "WebhookOptions.Listen"},
+		{Endpoint{Listen: ":9443"}, "exactly one of"},
+		{Endpoint{Listen: ":9443", URL: "https://host", Service: "webhook"}, "exactly one of"},
+		{Endpoint{Listen: ":9443", Service: "webhook"}, "WebhookOptions.PodName"},
+		{Endpoint{Listen: ":9443", URL: "http://host"}, "WebhookOptions.URL must"},
+		{Endpoint{Listen: ":9443", URL: "host:9443"}, "WebhookOptions.URL must"},
 	} {
-		require.ErrorContains(t, c.config.validate(), c.cause)
+		require.ErrorContains(t, c.endpoint.validate(), c.cause)
 	}
 }

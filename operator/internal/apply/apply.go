@@ -5,17 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"reflect"
+	"slices"
 	"strings"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
-	"k8s.io/utils/ptr"
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
-	"github.com/appbahn/tunnel/operator/internal/lease"
 	"github.com/appbahn/tunnel/operator/internal/scope"
-	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -23,24 +28,25 @@ import (
 // resourceVersion of an object that is new, and no stored object has this one.
 const noObjectsVersion = "1"
 
-// applyAmong returns the step that applies one of all.
-func (a *Applier) applyAmong(all []*target) step {
-	return func(ctx context.Context, try try, t *target) error {
+// applyStep returns the step that applies one of all. A CRD is written once,
+// and is done only when it is established.
+func (e *Engine) applyStep(all []*target) step {
+	return func(ctx context.Context, attempt attempt, t *target) error {
 		if t.written == "" {
-			resource, err := a.resolve(try, t, t.kind)
+			resource, err := e.resolve(attempt, t, t.kind)
 			if err != nil {
 				return err
 			}
-			client := a.client(resource, t)
+			client := e.client(resource, t)
 			if err := checkBackend(ctx, t, all, client); err != nil {
 				return err
 			}
-			if err := a.write(ctx, try, t, client); err != nil {
+			if err := e.write(ctx, attempt, t, client); err != nil {
 				return err
 			}
 		}
 		if scope.IsCRD(t.kind.GroupKind()) {
-			if err := a.checkEstablished(ctx, try, t); err != nil {
+			if err := e.checkEstablished(ctx, attempt, t); err != nil {
 				return err
 			}
 		}
@@ -49,17 +55,19 @@ func (a *Applier) applyAmong(all []*target) step {
 	}
 }
 
-func (a *Applier) client(resource catalog.Resource, t *target) metadata.ResourceInterface {
-	return a.config.Metadata.Resource(resource.GroupVersionResource).Namespace(t.Namespace)
+func (e *Engine) client(resource catalog.Resource, t *target) metadata.ResourceInterface {
+	return e.config.Metadata.Resource(resource.GroupVersionResource).Namespace(t.Namespace)
 }
 
-// write first goes by what the watch last saw, which costs no round trip and
-// is nearly always right.
-func (a *Applier) write(ctx context.Context, try try, t *target, client metadata.ResourceInterface) error {
-	before := state(a.config.LastSeen(t.ObjectRef))
-	if !try.first || len(before.ManagedFields) > 0 {
+// write applies the manifest on condition that the object is as it was read.
+// The first attempt goes by what the watch last saw, which costs no round trip
+// and is nearly always right.
+func (e *Engine) write(ctx context.Context, attempt attempt, t *target, client metadata.ResourceInterface) error {
+	before := state(e.config.LastSeen(t.ObjectRef))
+	if !attempt.first || len(before.ManagedFields) > 0 {
 		var err error
-		if before, err = a.prepare(ctx, t, client); err != nil || t.Unmanaged {
+		before, err = e.prepare(ctx, t, client)
+		if err != nil || t.Unmanaged {
 			return err
 		}
 	}
@@ -67,10 +75,10 @@ func (a *Applier) write(ctx context.Context, try try, t *target, client metadata
 	if err != nil {
 		return err
 	}
-	if err := a.fence(ctx); err != nil {
+	if err := e.fence(ctx); err != nil {
 		return err
 	}
-	after, err := client.Patch(ctx, t.Name, types.ApplyPatchType, patch, patchOptions())
+	after, err := client.Patch(ctx, t.Name, types.ApplyPatchType, patch, e.applyOptions())
 	if err != nil {
 		return err
 	}
@@ -79,9 +87,9 @@ func (a *Applier) write(ctx context.Context, try try, t *target, client metadata
 	return nil
 }
 
-// prepare reads the object, checks that the tunnel may write it, and takes over
+// prepare reads the object, checks that the owner may write it, and takes over
 // the fields of its former managers.
-func (a *Applier) prepare(ctx context.Context, t *target, client metadata.ResourceInterface) (state, error) {
+func (e *Engine) prepare(ctx context.Context, t *target, client metadata.ResourceInterface) (state, error) {
 	live, err := client.Get(ctx, t.Name, metav1.GetOptions{})
 	if isAbsent(err) {
 		return state{}, nil
@@ -92,10 +100,10 @@ func (a *Applier) prepare(ctx context.Context, t *target, client metadata.Resour
 	if live.DeletionTimestamp != nil { // A change to it would vanish with it.
 		return state{}, stillTerminating(live.Finalizers)
 	}
-	if err := a.checkOwner(ctx, t, live, client); err != nil || t.Unmanaged {
+	if err := e.checkOwner(ctx, t, live, client); err != nil || t.Unmanaged {
 		return state{}, err
 	}
-	return a.takeOver(ctx, t, live, client)
+	return e.takeOver(ctx, t, live, client)
 }
 
 func stillTerminating(finalizers []string) error {
@@ -107,8 +115,8 @@ func stillTerminating(finalizers []string) error {
 
 // checkOwner refuses someone else's object. A Namespace is often shared, so one
 // that is already as wanted is marked Unmanaged, and counts as unchanged.
-func (a *Applier) checkOwner(ctx context.Context, t *target, live metav1.Object, client metadata.ResourceInterface) error {
-	if scope.Manages(t.kind.GroupKind(), live) {
+func (e *Engine) checkOwner(ctx context.Context, t *target, live metav1.Object, client metadata.ResourceInterface) error {
+	if e.owner.Owns(t.kind.GroupKind(), live) {
 		return nil
 	}
 	if scope.IsNamespace(t.kind.GroupKind()) {
@@ -116,35 +124,40 @@ func (a *Applier) checkOwner(ctx context.Context, t *target, live metav1.Object,
 		if err != nil {
 			return err
 		}
-		after, err := client.Patch(ctx, t.Name, types.ApplyPatchType, patch, dryRunOptions())
+		after, err := client.Patch(ctx, t.Name, types.ApplyPatchType, patch, e.applyOptions(metav1.DryRunAll))
 		if err != nil {
 			return err
 		}
-		delete(after.Labels, scope.ManagedLabel)
+		delete(after.Labels, e.owner.Label)
 		if state(after.ObjectMeta).sameAs(live) {
 			t.UID, t.Unmanaged, t.written = string(live.GetUID()), true, protocol.OutcomeUnchanged
 			return nil
 		}
 	}
-	if a.config.Adopt {
+	if e.config.Adopt {
 		return nil
 	}
-	return tunnel.Fail(protocol.AckConflict, fmt.Errorf(
-		"it exists and the tunnel does not manage it; the cluster's owner can label it %s=%s, or set OPERATOR_ADOPT=true",
-		scope.ManagedLabel, scope.ManagedValue))
+	return e.notOwned()
 }
 
-func (a *Applier) fence(ctx context.Context) error {
-	if err := a.config.Fence(ctx); err != nil {
-		if errors.Is(err, lease.ErrLost) {
-			return err
-		}
-		return passing(err)
+func (e *Engine) notOwned() error {
+	return newError(ReasonNotOwned, fmt.Errorf("it exists, and no one gave it the label %s", e.owner.Selector()))
+}
+
+// fence returns nil if the process may still write.
+func (e *Engine) fence(ctx context.Context) error {
+	err := e.config.Fence(ctx)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrFenced):
+		return newError(ReasonConflict, err)
 	}
-	return nil
+	return transient(err)
 }
 
-// conditionalPatch names the UID too, or an object that has gone since it was
+// conditionalPatch returns the manifest as a patch that holds only if the object
+// is still in the given state. It names the UID too, or an object that has gone since it was
 // read would be created again.
 func conditionalPatch(t *target, before state) ([]byte, error) {
 	t.manifest.SetUID(before.UID)
@@ -152,13 +165,81 @@ func conditionalPatch(t *target, before state) ([]byte, error) {
 	return encodePatch(t.manifest)
 }
 
-func patchOptions() metav1.PatchOptions {
+func (e *Engine) applyOptions(dryRun ...string) metav1.PatchOptions {
 	// An apply refuses unknown fields in any case; validation would only parse the body once more.
-	return metav1.PatchOptions{FieldManager: scope.FieldManager, Force: ptr.To(true), FieldValidation: metav1.FieldValidationIgnore}
+	return metav1.PatchOptions{FieldManager: e.owner.FieldManager, Force: new(true), FieldValidation: metav1.FieldValidationIgnore, DryRun: dryRun}
 }
 
-func dryRunOptions() metav1.PatchOptions {
-	options := patchOptions()
-	options.DryRun = []string{metav1.DryRunAll}
-	return options
+// state is what a write takes the object to be. If that is wrong, the API
+// server answers with a conflict. Its zero value is an absent object.
+type state metav1.ObjectMeta
+
+func (s state) exists() bool { return s.ResourceVersion != "" }
+
+// outcome tells what an apply did that took the object from s to after.
+func (s state) outcome(group string, after metav1.ObjectMeta) protocol.Outcome {
+	switch {
+	case !s.exists():
+		return protocol.OutcomeCreated
+	case s.ResourceVersion == after.ResourceVersion:
+		return protocol.OutcomeUnchanged
+	// A custom resource is also written when only its defaults were not stored
+	// yet. Its generation counts every real change, which not every built-in kind's does.
+	case !scheme.Scheme.IsGroupRegistered(group) && s.Generation > 0 && s.sameAs(&after):
+		return protocol.OutcomeUnchanged
+	}
+	return protocol.OutcomeConfigured
+}
+
+// sameAs compares the generation, and the metadata that a manifest can set.
+func (s state) sameAs(other metav1.Object) bool {
+	return s.Generation == other.GetGeneration() &&
+		maps.Equal(s.Labels, other.GetLabels()) && maps.Equal(s.Annotations, other.GetAnnotations()) &&
+		slices.Equal(s.Finalizers, other.GetFinalizers()) && reflect.DeepEqual(s.OwnerReferences, other.GetOwnerReferences())
+}
+
+// checkEstablished returns nil once objects of the CRD's kind can be applied.
+func (e *Engine) checkEstablished(ctx context.Context, attempt attempt, t *target) error {
+	live, err := e.config.Objects.Resource(t.kind.GroupVersion().WithResource("customresourcedefinitions")).Get(ctx, t.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	crd, err := readCRD(live)
+	if err != nil {
+		return err
+	}
+	for _, condition := range crd.Status.Conditions {
+		if condition.Type == apiextensionsv1.NamesAccepted && condition.Status == apiextensionsv1.ConditionFalse && attempt.round >= unknownKindRounds {
+			return newError(ReasonConflict, fmt.Errorf("its names were not accepted: %s", condition.Message))
+		}
+	}
+	kinds, err := attempt.discover()
+	if err != nil {
+		return transient(err)
+	}
+	for _, kind := range servedKinds(crd) {
+		// Discovery lists a CRD only once it is established.
+		if resource, found := kinds.Find(kind); !found || resource.Resource != crd.Spec.Names.Plural {
+			return errors.New("it is not established yet")
+		}
+	}
+	return nil
+}
+
+func readCRD(object *unstructured.Unstructured) (*apiextensionsv1.CustomResourceDefinition, error) {
+	crd := &apiextensionsv1.CustomResourceDefinition{}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, crd); err != nil {
+		return nil, fmt.Errorf("read the CRD: %w", err)
+	}
+	return crd, nil
+}
+
+func servedKinds(crd *apiextensionsv1.CustomResourceDefinition) []schema.GroupVersionKind {
+	var kinds []schema.GroupVersionKind
+	for _, version := range crd.Spec.Versions {
+		if version.Served {
+			kinds = append(kinds, schema.GroupVersionKind{Group: crd.Spec.Group, Version: version.Name, Kind: crd.Spec.Names.Kind})
+		}
+	}
+	return kinds
 }

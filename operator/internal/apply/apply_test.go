@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -22,7 +22,7 @@ func TestOutcomesAreTruthful(t *testing.T) {
 
 	live := f.live(f.configMap("b", ""))
 	require.Equal(t, string(live.GetUID()), result.objects[1].UID)
-	require.Equal(t, scope.ManagedValue, live.GetLabels()[scope.ManagedLabel])
+	require.Equal(t, ownership.Tunnel.Value, live.GetLabels()[ownership.Tunnel.Label])
 	require.Equal(t, "2", f.value(f.configMap("b", "")))
 }
 
@@ -117,6 +117,6 @@ func TestAWatchThatIsBehindMisleadsNobody(t *testing.T) {
 	f.applied(f.configMap("a", "3")).is("created")
 
 	require.NoError(t, f.patch(f.configMap("a", ""), `{"metadata": {"labels": null}}`))
-	f.applied(f.configMap("a", "4")).fails(protocol.AckConflict)
-	f.deleted(f.ref(f.configMap("a", ""))).fails(protocol.AckPermissionDenied)
+	f.applied(f.configMap("a", "4")).fails(ReasonNotOwned)
+	f.deleted(f.ref(f.configMap("a", ""))).fails(ReasonNotOwned)
 }

@@ -3,21 +3,18 @@ package apply
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
-	"k8s.io/utils/ptr"
 
-	"github.com/appbahn/tunnel/operator/internal/scope"
-	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// delete does not wait for finalizers. An apply that follows it does.
-func (a *Applier) delete(ctx context.Context, try try, t *target) error {
+// deleteStep deletes one object on condition that it is as it was read. It does
+// not wait for finalizers; an apply that follows it does.
+func (e *Engine) deleteStep(ctx context.Context, attempt attempt, t *target) error {
 	// Any version will do, also when the one that was applied is no longer served.
-	resource, err := a.resolve(try, t, t.kind.GroupKind().WithVersion(""))
+	resource, err := e.resolve(attempt, t, t.kind.GroupKind().WithVersion(""))
 	if errors.Is(err, errUnknownKind) {
 		t.Outcome = protocol.OutcomeAbsent
 		return nil
@@ -25,20 +22,22 @@ func (a *Applier) delete(ctx context.Context, try try, t *target) error {
 	if err != nil {
 		return err
 	}
-	client := a.client(resource, t)
-	before := state(a.config.LastSeen(t.ObjectRef))
-	if !try.first || !before.exists() || !t.means(before) {
-		if before, err = readForDelete(ctx, t, client); err != nil || t.done() {
+	client := e.client(resource, t)
+	before := state(e.config.LastSeen(t.ObjectRef))
+	if !attempt.first || !before.exists() || !t.matchesUID(before) {
+		before, err = e.readForDelete(ctx, t, client)
+		if err != nil || t.done() {
 			return err
 		}
 	}
-	if err := a.fence(ctx); err != nil {
+	if err := e.fence(ctx); err != nil {
 		return err
 	}
-	switch err := client.Delete(ctx, t.Name, metav1.DeleteOptions{
+	err = client.Delete(ctx, t.Name, metav1.DeleteOptions{
 		Preconditions:     &metav1.Preconditions{UID: &before.UID, ResourceVersion: &before.ResourceVersion},
-		PropagationPolicy: ptr.To(metav1.DeletePropagationBackground),
-	}); {
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	})
+	switch {
 	case err == nil:
 		t.Outcome, t.UID = protocol.OutcomeDeleted, string(before.UID)
 	case isAbsent(err):
@@ -49,21 +48,21 @@ func (a *Applier) delete(ctx context.Context, try try, t *target) error {
 	return nil
 }
 
-// means is false if the command names another object that once had this name.
-func (t *target) means(s state) bool { return t.UID == "" || t.UID == string(s.UID) }
+// matchesUID is false if the reference names another object that once had this name.
+func (t *target) matchesUID(s state) bool { return t.UID == "" || t.UID == string(s.UID) }
 
-// readForDelete sets the Outcome if there is nothing left to do.
-func readForDelete(ctx context.Context, t *target, client metadata.ResourceInterface) (state, error) {
+// readForDelete reads the object, and checks that it is the owner's. It sets
+// the Outcome if there is nothing left to do.
+func (e *Engine) readForDelete(ctx context.Context, t *target, client metadata.ResourceInterface) (state, error) {
 	live, err := client.Get(ctx, t.Name, metav1.GetOptions{})
 	switch {
-	case isAbsent(err), err == nil && !t.means(state(live.ObjectMeta)):
+	case isAbsent(err), err == nil && !t.matchesUID(state(live.ObjectMeta)):
 		t.Outcome = protocol.OutcomeAbsent
 		return state{}, nil
 	case err != nil:
 		return state{}, err
-	case !scope.Manages(t.kind.GroupKind(), live):
-		return state{}, tunnel.Fail(protocol.AckPermissionDenied, fmt.Errorf(
-			"the tunnel deletes only what it manages, and no one gave this object the label %s=%s", scope.ManagedLabel, scope.ManagedValue))
+	case !e.owner.Owns(t.kind.GroupKind(), live):
+		return state{}, e.notOwned()
 	case live.DeletionTimestamp != nil:
 		t.Outcome, t.UID = protocol.OutcomeDeleted, string(live.UID)
 	}

@@ -44,7 +44,7 @@ func TestAnObjectReplacedBeforeTheDeleteLandsSurvives(t *testing.T) {
 	})
 	f.config.Fence = func(context.Context) error { replace(); return nil }
 
-	f.deleted(f.ref(f.configMap("a", ""))).fails(protocol.AckPermissionDenied)
+	f.deleted(f.ref(f.configMap("a", ""))).fails(ReasonNotOwned)
 	require.Equal(t, "theirs", f.value(f.configMap("a", "")))
 }
 
@@ -74,7 +74,7 @@ func TestAnApplyWaitsUntilTheDeletedObjectHasGone(t *testing.T) {
 func TestAFinalizerThatNeverLetsGoIsNamed(t *testing.T) {
 	f := newFixture(t)
 	f.terminatingConfigMap()
-	f.config.Timeout = 10 * time.Second
+	f.timeout = 10 * time.Second
 	f.applied(f.configMap("a", "new"), f.configMap("b", "1")).is("failed created").
-		fails(protocol.AckTimeout, "still being deleted", "example.com/hold", "OPERATOR_COMMAND_TIMEOUT")
+		fails(ReasonTimeout, "still being deleted", "example.com/hold")
 }

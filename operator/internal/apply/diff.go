@@ -2,69 +2,81 @@ package apply
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"slices"
+	"time"
 
+	"github.com/aymanbagabas/go-udiff"
+	"github.com/sergi/go-diff/diffmatchpatch"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
 	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/secret"
 )
 
 // diffAll tries each object against the cluster as it is. It then shows as
 // written those whose refusal another object of the diff may lift.
-func (a *Applier) diffAll(ctx context.Context, targets []*target, series string) {
-	p := a.planOf(series)
+func (e *Engine) diffAll(ctx context.Context, targets []*target, series string) {
+	p := e.planOf(series)
+	// Nothing is written, so this is not the order of an apply: the plan must
+	// know the CRDs and webhooks before the objects that they bear on are tried.
 	for _, phase := range []protocol.Phase{protocol.PhaseDefine, protocol.PhaseRoute, protocol.PhaseMain} {
 		part := inPhase(targets, phase)
-		a.runRounds(ctx, part, work{step: a.diffAfter(p), dryRun: true})
+		e.runRounds(ctx, part, work{step: e.diffStep(p), dryRun: true})
 		p.add(part)
 	}
-	// An object that is let off may in turn be what another needs.
+	// An object that is shown as written may in turn be what another needs.
 	for {
-		excused := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.done() || t.refusedAs == "" || !p.mayLift(t) })
-		if len(excused) == 0 {
+		unchecked := slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.done() || t.refusedAs == "" || !p.mayResolve(t) })
+		if len(unchecked) == 0 {
 			return
 		}
-		for _, t := range excused {
+		for _, t := range unchecked {
 			if err := t.setDiffUnchecked(t.lastErr); err != nil {
-				t.fail(protocol.AckInternalError, err)
+				t.fail(ReasonInternal, err)
 			}
 		}
-		p.add(excused)
+		p.add(unchecked)
 	}
 }
 
-func (a *Applier) diffAfter(p *plan) step {
-	return func(ctx context.Context, try try, t *target) error {
-		_, served := a.config.Catalog.Current().Find(t.kind)
+// diffStep returns the step that diffs one object, given what the plan has so far.
+func (e *Engine) diffStep(p *plan) step {
+	return func(ctx context.Context, attempt attempt, t *target) error {
+		_, served := e.config.Catalog.Current().Find(t.kind)
 		if namespaced, planned := p.kinds[t.kind]; planned && !served {
-			return a.diffPlannedKind(ctx, t, namespaced)
+			return e.diffPlannedKind(ctx, t, namespaced)
 		}
-		resource, err := a.resolve(try, t, t.kind)
+		resource, err := e.resolve(attempt, t, t.kind)
 		if err != nil {
 			return err
 		}
-		if err = a.dryRun(ctx, t, resource); p.mayMendWebhook(err) {
+		err = e.dryRun(ctx, t, resource)
+		if p.mayFixWebhook(err) {
 			return t.setDiffUnchecked(err)
 		}
 		return err
 	}
 }
 
-// diffPlannedKind is for a kind or a version that a CRD of the diff brings.
-func (a *Applier) diffPlannedKind(ctx context.Context, t *target, namespaced bool) error {
-	if err := a.checkKind(t); err != nil {
+// diffPlannedKind diffs an object whose kind or version is not served until
+// a CRD of the diff is applied.
+func (e *Engine) diffPlannedKind(ctx context.Context, t *target, namespaced bool) error {
+	if err := e.checkKind(t); err != nil {
 		return err
 	}
-	if err := a.placeAndCheck(t, namespaced); err != nil {
+	if err := e.checkNamespace(t, namespaced); err != nil {
 		return err
 	}
-	if otherVersion, served := a.config.Catalog.Current().Find(t.kind.GroupKind().WithVersion("")); served {
-		if err := a.readLive(ctx, t, otherVersion); err != nil || t.done() {
+	if otherVersion, served := e.config.Catalog.Current().Find(t.kind.GroupKind().WithVersion("")); served {
+		if err := e.readLive(ctx, t, otherVersion); err != nil || t.done() {
 			return err
 		}
 		if t.live != nil {
@@ -75,9 +87,9 @@ func (a *Applier) diffPlannedKind(ctx context.Context, t *target, namespaced boo
 }
 
 // readLive sets t.live, and the Outcome if there is nothing to try out.
-func (a *Applier) readLive(ctx context.Context, t *target, resource catalog.Resource) error {
+func (e *Engine) readLive(ctx context.Context, t *target, resource catalog.Resource) error {
 	t.live = nil
-	live, err := a.config.Objects.Resource(resource.GroupVersionResource).Namespace(t.Namespace).Get(ctx, t.Name, metav1.GetOptions{})
+	live, err := e.config.Objects.Resource(resource.GroupVersionResource).Namespace(t.Namespace).Get(ctx, t.Name, metav1.GetOptions{})
 	switch {
 	case isAbsent(err):
 		return nil
@@ -86,13 +98,14 @@ func (a *Applier) readLive(ctx context.Context, t *target, resource catalog.Reso
 	case live.GetDeletionTimestamp() != nil: // An apply would wait, then create it.
 		return t.setDiffAsWritten()
 	}
-	err = a.checkOwner(ctx, t, live, a.client(resource, t))
+	err = e.checkOwner(ctx, t, live, e.client(resource, t))
 	t.live, t.Outcome = live, t.written
 	return err
 }
 
-func (a *Applier) dryRun(ctx context.Context, t *target, resource catalog.Resource) error {
-	if err := a.readLive(ctx, t, resource); err != nil || t.done() {
+// dryRun has the API server work out the apply, and sets the diff to its result.
+func (e *Engine) dryRun(ctx context.Context, t *target, resource catalog.Resource) error {
+	if err := e.readLive(ctx, t, resource); err != nil || t.done() {
 		return err
 	}
 	var before state
@@ -103,10 +116,10 @@ func (a *Applier) dryRun(ctx context.Context, t *target, resource catalog.Resour
 	if err != nil {
 		return err
 	}
-	client := a.config.Objects.Resource(resource.GroupVersionResource).Namespace(t.Namespace)
-	after, err := client.Patch(ctx, t.Name, types.ApplyPatchType, patch, dryRunOptions())
-	if t.live != nil && len(formerNames(t, t.live)) > 0 && (err == nil || apierrors.IsInvalid(err)) {
-		after, err = previewTakeOver(ctx, t, after, client)
+	client := e.config.Objects.Resource(resource.GroupVersionResource).Namespace(t.Namespace)
+	after, err := client.Patch(ctx, t.Name, types.ApplyPatchType, patch, e.applyOptions(metav1.DryRunAll))
+	if t.live != nil && len(e.formerNames(t, t.live)) > 0 && (err == nil || apierrors.IsInvalid(err)) {
+		after, err = e.previewTakeOver(ctx, t, after, client)
 	}
 	if err != nil {
 		return err
@@ -117,7 +130,7 @@ func (a *Applier) dryRun(ctx context.Context, t *target, resource catalog.Resour
 // setDiffUnchecked notes the refusal that another object of the diff may lift.
 func (t *target) setDiffUnchecked(refusal error) error {
 	if !lacksNamespace(refusal) {
-		t.Message = "not checked, since it may need another object of this diff; for now: " + t.describe(refusal)
+		t.Unchecked = t.sanitize(refusal)
 	}
 	return t.setDiffAsWritten()
 }
@@ -132,6 +145,7 @@ func (t *target) setDiffAsWritten() error {
 	return t.setDiff(&unstructured.Unstructured{Object: wanted})
 }
 
+// overlay merges top into base, map by map. Lists are replaced whole.
 func overlay(base, top map[string]any) {
 	for name, value := range top {
 		below, isMap := base[name].(map[string]any)
@@ -143,8 +157,10 @@ func overlay(base, top map[string]any) {
 	}
 }
 
+// setDiff compares the live object with wanted, and sets the Diff and the Outcome.
 func (t *target) setDiff(wanted *unstructured.Unstructured) (err error) {
-	if t.Diff, err = unifiedDiff(t.ObjectRef, t.live, wanted); err != nil {
+	t.Diff, err = unifiedDiff(t.ObjectRef, t.live, wanted)
+	if err != nil {
 		return err
 	}
 	switch {
@@ -157,4 +173,57 @@ func (t *target) setDiff(wanted *unstructured.Unstructured) (err error) {
 	}
 	t.live = nil
 	return nil
+}
+
+// searchTime bounds the search for the shortest diff. Past it the diff is still right, but longer.
+const searchTime = 5 * time.Second
+
+// unifiedDiff compares two states of an object as YAML. The live one is nil if it does not exist.
+func unifiedDiff(ref protocol.ObjectRef, live, wanted *unstructured.Unstructured) (string, error) {
+	var states [2]json.RawMessage
+	for i, object := range []*unstructured.Unstructured{live, wanted} {
+		if object != nil {
+			dropServerFields(object)
+			states[i], _ = json.Marshal(object.Object) // It was decoded from JSON.
+		}
+	}
+	if secret.Covers(ref, states[0]) || secret.Covers(ref, states[1]) {
+		states[0], states[1] = secret.Compare(states[0], states[1])
+	}
+	if string(states[0]) == string(states[1]) {
+		return "", nil
+	}
+	var texts [2]string
+	for i, state := range states {
+		if state == nil {
+			continue
+		}
+		text, err := yaml.JSONToYAML(escapeForYAML(state))
+		if err != nil {
+			return "", fmt.Errorf("render %s", ref) // The cause may quote a Secret.
+		}
+		texts[i] = string(text)
+	}
+	return udiff.ToUnified("live "+ref.String(), "applied "+ref.String(), texts[0], lineEdits(texts[0], texts[1]), udiff.DefaultContextLines)
+}
+
+// lineEdits finds the changed lines. udiff's own search gives up after 100
+// changes, and then reports all lines between as changed.
+func lineEdits(old, updated string) (edits []udiff.Edit) {
+	differ := diffmatchpatch.New()
+	differ.DiffTimeout = searchTime
+	oldLines, newLines, lines := differ.DiffLinesToRunes(old, updated)
+	offset := 0
+	for _, part := range differ.DiffCharsToLines(differ.DiffMainRunes(oldLines, newLines, false), lines) {
+		switch part.Type {
+		case diffmatchpatch.DiffInsert:
+			edits = append(edits, udiff.Edit{Start: offset, End: offset, New: part.Text})
+		case diffmatchpatch.DiffDelete:
+			edits = append(edits, udiff.Edit{Start: offset, End: offset + len(part.Text)})
+			offset += len(part.Text)
+		case diffmatchpatch.DiffEqual:
+			offset += len(part.Text)
+		}
+	}
+	return edits
 }

@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
-	"github.com/appbahn/tunnel/protocol"
 )
 
 func TestADiffShowsTheChangeAndMakesNone(t *testing.T) {
@@ -40,13 +39,13 @@ func TestADiffShowsTheChangeAndMakesNone(t *testing.T) {
 func TestADiffGetsTheAPIServersVerdict(t *testing.T) {
 	f := newFixture(t)
 	f.applied(f.manifest(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $ID, name: a}, immutable: true}`)).is("created")
-	f.diffed(f.configMap("a", "new")).fails(protocol.AckInvalidArgument, "immutable")
+	f.diffed(f.configMap("a", "new")).fails(ReasonInvalid, "immutable")
 }
 
 func TestADiffCountsOnItsOwnNamespacesAndCRDs(t *testing.T) {
 	f := newFixture(t)
 	bundle := f.bundle()
-	f.diffed(bundle[1]).fails(protocol.AckNotFound)
+	f.diffed(bundle[1]).fails(ReasonNotFound)
 
 	result := f.diffed(bundle...).is("created created created created")
 	require.Contains(t, result.objects[0].Diff, "\n+  size: 1\n")
@@ -76,7 +75,7 @@ func TestADiffHasOnlyTheLinesThatChange(t *testing.T) {
 func TestADiffChecksTheFieldsOfAnObjectInANewNamespace(t *testing.T) {
 	f := newFixture(t)
 	f.diffed(f.bundle()[3], f.manifest(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $ID-new, name: a}, dta: {}}`)).
-		is("created failed").fails(protocol.AckInvalidArgument, ".dta")
+		is("created failed").fails(ReasonInvalid, ".dta")
 }
 
 func TestADiffLetsOffOnlyWhatAnotherObjectMayMend(t *testing.T) {
@@ -96,7 +95,8 @@ func TestADiffLetsOffOnlyWhatAnotherObjectMayMend(t *testing.T) {
 	require.NoError(t, f.patch(f.manifest(`{apiVersion: v1, kind: Namespace, metadata: {name: $ID}}`),
 		`{"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`))
 	clustertest.Eventually(t, func(c *assert.CollectT) {
-		_, err := f.Diff(t.Context(), payloadOf(f.pod("a", "")))
+		err := f.diffed(f.pod("a", "")).firstError()
+		require.NotNil(c, err)
 		assert.ErrorContains(c, err, "PodSecurity")
 	})
 	f.diffed(f.configMap("a", "1"), f.manifest(class, "b"), f.pod("a", "")).is("created configured failed")

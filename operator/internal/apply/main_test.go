@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -25,8 +26,8 @@ import (
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/operator/internal/scope"
-	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -34,24 +35,25 @@ var cluster clustertest.Cluster
 
 func TestMain(m *testing.M) { os.Exit(cluster.Run(m)) }
 
-// fixture is an applier that may touch every kind, with a namespace of its own.
+// fixture is the tunnel's engine, which may touch every kind, with a namespace of its own.
 type fixture struct {
-	*Applier
+	*Engine
 	t *testing.T
 	// id is the namespace's name, and makes other names unique too.
 	id          string
+	timeout     time.Duration
 	interceptor atomic.Pointer[clustertest.Interceptor]
 }
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	f := &fixture{t: t, id: "t" + strings.ToLower(rand.Text()[:8])}
+	f := &fixture{t: t, id: "t" + strings.ToLower(rand.Text()[:8]), timeout: clustertest.Timeout}
 	require.NoError(t, cluster.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.id}}))
 	f.intercept(func(*http.Request) error { return nil })
 	config := cluster.Intercepted(func(request *http.Request) error { return (*f.interceptor.Load())(request) })
-	f.Applier = New(Config{
+	f.Engine = New(ownership.Tunnel, Config{
 		Objects: dynamic.NewForConfigOrDie(config), Metadata: metadata.NewForConfigOrDie(config),
-		Catalog: newCatalog(config), Timeout: clustertest.Patience,
+		Catalog:  newCatalog(config),
 		Fence:    func(context.Context) error { return nil },
 		LastSeen: func(protocol.ObjectRef) metav1.ObjectMeta { return metav1.ObjectMeta{} },
 	})
@@ -123,58 +125,68 @@ func (f *fixture) value(configMap json.RawMessage) string {
 	return value
 }
 
-// ack is what a handler returned.
-type ack struct {
+// results is what one call of the engine returned.
+type results struct {
 	t       *testing.T
-	objects []protocol.ObjectResult
-	err     error
+	objects []Result
 }
 
-func (f *fixture) ack(results protocol.ObjectResults, err error) ack {
-	return ack{t: f.t, objects: results.Objects, err: err}
+func (f *fixture) call(call func(context.Context) ([]Result, error)) results {
+	ctx, cancel := context.WithTimeout(f.t.Context(), f.timeout)
+	defer cancel()
+	objects, err := call(ctx)
+	require.NoError(f.t, err)
+	return results{t: f.t, objects: objects}
 }
 
-func (f *fixture) applied(manifests ...json.RawMessage) ack {
-	return f.ack(f.Apply(f.t.Context(), payloadOf(manifests...)))
+func (f *fixture) applied(manifests ...json.RawMessage) results {
+	return f.call(func(ctx context.Context) ([]Result, error) { return f.Apply(ctx, manifests) })
 }
 
-func (f *fixture) diffed(manifests ...json.RawMessage) ack {
-	return f.ack(f.Diff(f.t.Context(), payloadOf(manifests...)))
+func (f *fixture) diffed(manifests ...json.RawMessage) results { return f.diffedIn("", manifests...) }
+
+func (f *fixture) diffedIn(series string, manifests ...json.RawMessage) results {
+	return f.call(func(ctx context.Context) ([]Result, error) { return f.Diff(ctx, manifests, series) })
 }
 
-func (f *fixture) deleted(refs ...protocol.ObjectRef) ack {
-	return f.ack(f.Delete(f.t.Context(), protocol.DeletePayload{Objects: refs}))
+func (f *fixture) deleted(refs ...protocol.ObjectRef) results {
+	return f.call(func(ctx context.Context) ([]Result, error) { return f.Delete(ctx, refs) })
+}
+
+// firstError returns nil if no object failed.
+func (r results) firstError() *Error {
+	for _, object := range r.objects {
+		if object.Err != nil {
+			return object.Err
+		}
+	}
+	return nil
 }
 
 // is requires the outcomes, given as in "created failed".
-func (a ack) is(outcomes string) ack {
-	a.t.Helper()
+func (r results) is(outcomes string) results {
+	r.t.Helper()
 	var got []string
-	for _, object := range a.objects {
+	for _, object := range r.objects {
 		got = append(got, string(object.Outcome))
+		require.Equal(r.t, object.Outcome == protocol.OutcomeFailed, object.Err != nil)
 	}
-	require.Equal(a.t, outcomes, strings.Join(got, " "), "%v", a.err)
-	require.Equal(a.t, strings.Contains(outcomes, "failed"), a.err != nil, "%v", a.err)
-	return a
+	require.Equal(r.t, outcomes, strings.Join(got, " "), "%v", r.firstError())
+	return r
 }
 
-// fails requires a final error whose message holds every part.
-func (a ack) fails(status protocol.AckStatus, parts ...string) ack {
-	a.t.Helper()
-	var failure *tunnel.Error
-	require.ErrorAs(a.t, a.err, &failure)
-	require.Equal(a.t, status, failure.Status, "%v", a.err)
-	require.False(a.t, failure.Retry)
+// fails requires a first failure with this reason, whose message holds every part.
+func (r results) fails(reason Reason, parts ...string) results {
+	r.t.Helper()
+	err := r.firstError()
+	require.NotNil(r.t, err)
+	require.Equal(r.t, reason, err.Reason, "%v", err)
 	for _, part := range parts {
-		require.ErrorContains(a.t, a.err, part)
+		require.ErrorContains(r.t, err, part)
 	}
-	return a
+	return r
 }
 
 func newCatalog(config *rest.Config) *catalog.Catalog {
 	return catalog.New(discovery.NewDiscoveryClientForConfigOrDie(config))
-}
-
-func payloadOf(manifests ...json.RawMessage) protocol.ApplyPayload {
-	return protocol.ApplyPayload{Objects: manifests}
 }

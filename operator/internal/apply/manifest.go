@@ -13,13 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// readManifest returns what is sent to the API server, but for the
-// namespace and the conditions of the write.
-func readManifest(raw json.RawMessage) (*unstructured.Unstructured, error) {
+// readManifest returns what is sent to the API server, with the owner's mark.
+// The namespace and the conditions of the write are added later.
+func readManifest(raw json.RawMessage, owner ownership.Owner) (*unstructured.Unstructured, error) {
 	if err := protocol.CheckComplete(raw); err != nil {
 		return nil, err
 	}
@@ -34,7 +35,7 @@ func readManifest(raw json.RawMessage) (*unstructured.Unstructured, error) {
 	if _, err := stringMap(manifest, "metadata", "annotations"); err != nil {
 		return nil, err
 	}
-	labels[scope.ManagedLabel] = scope.ManagedValue
+	labels[owner.Label] = owner.Value
 	manifest.SetLabels(labels)
 
 	if exported := manifest.GetUID() != "" || manifest.GetResourceVersion() != ""; exported {
@@ -50,7 +51,7 @@ func readManifest(raw json.RawMessage) (*unstructured.Unstructured, error) {
 	return manifest, nil
 }
 
-// dropServerFields removes the metadata that describes a stored object and not a wish.
+// dropServerFields removes the metadata that describes a stored object and not a desired one.
 func dropServerFields(object *unstructured.Unstructured) {
 	for _, field := range []string{
 		"uid", "resourceVersion", "generation", "managedFields", "selfLink",
@@ -95,7 +96,8 @@ func dropAnnotations(object *unstructured.Unstructured, names ...string) {
 	object.SetAnnotations(annotations)
 }
 
-// stringMap never quotes a value, which may be a secret.
+// stringMap returns a copy of a map of strings, which is never nil. Its errors
+// never quote a value, which may be a secret.
 func stringMap(object *unstructured.Unstructured, path ...string) (map[string]string, error) {
 	field := path[len(path)-1]
 	value, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)

@@ -7,8 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"github.com/appbahn/tunnel/protocol"
 )
 
 func TestAnExportedManifestAppliesHereAndElsewhere(t *testing.T) {
@@ -69,14 +67,13 @@ func TestABadManifestFailsAloneAndNamesTheCause(t *testing.T) {
 		{`{apiVersion: v1, kind: Configmap, ` + meta + `}`, "does not serve this kind"},
 		{`{apiVersion: apps/v1beta1, kind: Deployment, ` + meta + `}`, "it serves apps/v1"},
 	} {
-		f.applied(f.manifest("%s", c.manifest), f.configMap("good", "1")).fails(protocol.AckInvalidArgument, c.cause, "1 of 2 objects failed")
+		f.applied(f.manifest("%s", c.manifest), f.configMap("good", "1")).is("failed created").fails(ReasonInvalid, c.cause)
 		f.deleted(f.ref(f.configMap("good", ""))).is("deleted")
 	}
-	f.applied().fails(protocol.AckInvalidArgument, "no objects")
 }
 
 func TestAMissingNamespaceIsNamed(t *testing.T) {
 	f := newFixture(t)
 	f.applied(f.manifest(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $ID-nope, name: a}}`)).
-		fails(protocol.AckNotFound, `namespaces "`+f.id+`-nope" not found`)
+		fails(ReasonNotFound, `namespaces "`+f.id+`-nope" not found`)
 }

@@ -31,6 +31,7 @@ type plan struct {
 	kinds map[schema.GroupVersionKind]bool
 }
 
+// change is an object that the diff would create or alter.
 type change struct {
 	place
 	created bool
@@ -38,17 +39,18 @@ type change struct {
 
 // planOf returns the plan that the earlier parts of a series have left. The
 // parts run one at a time, so it needs no lock.
-func (a *Applier) planOf(series string) *plan {
-	if earlier, found := a.plans.Get(series); found {
+func (e *Engine) planOf(series string) *plan {
+	if earlier, found := e.plans.Get(series); found {
 		return earlier.(*plan)
 	}
 	p := &plan{kinds: map[schema.GroupVersionKind]bool{}}
 	if series != "" {
-		a.plans.Add(series, p)
+		e.plans.Add(series, p)
 	}
 	return p
 }
 
+// add records the targets that would change.
 func (p *plan) add(targets []*target) {
 	for _, t := range targets {
 		if t.Outcome != protocol.OutcomeCreated && t.Outcome != protocol.OutcomeConfigured || len(p.changes) >= maxPlannedChanges {
@@ -71,8 +73,8 @@ var (
 	absence    = regexp.MustCompile(`(?i)not found|\bno .*\bfound|not exist|no such`)
 )
 
-// mayLift reports whether another object of the diff may lift the refusal of t.
-func (p *plan) mayLift(t *target) bool {
+// mayResolve reports whether another object of the diff may lift the refusal of t.
+func (p *plan) mayResolve(t *target) bool {
 	has := func(matches func(change) bool) bool {
 		return slices.ContainsFunc(p.changes, func(c change) bool { return c.place != t.place && matches(c) })
 	}
@@ -84,10 +86,10 @@ func (p *plan) mayLift(t *target) bool {
 		return has(func(c change) bool { return scope.IsNamespace(c.kind) && c.name == t.Namespace })
 	case mentions(answer.ErrStatus, "already allocated"): // A port or an address that another Service gives up.
 		return has(func(c change) bool { return !c.created && c.kind == t.place.kind })
-	case t.refusedAs == protocol.AckInvalidArgument:
+	case t.refusedAs == ReasonInvalid:
 		_, schemaChanges := p.kinds[t.kind]
 		return schemaChanges && !isStoredObjectBroken(answer.ErrStatus)
-	case mentions(answer.ErrStatus, `" cannot `): // The operator's own rights.
+	case mentions(answer.ErrStatus, `" cannot `): // The engine's own rights.
 		return false
 	}
 	// The start of the message names the object itself.
@@ -116,8 +118,8 @@ func (c change) holdsRules() bool {
 	return isCustom || c.kind.Group == admissionv1.GroupName || slices.Contains([]string{"Namespace", "ResourceQuota", "LimitRange"}, c.kind.Kind)
 }
 
-// mayMendWebhook reports a webhook that cannot be reached, where the diff changes one.
-func (p *plan) mayMendWebhook(err error) bool {
+// mayFixWebhook reports a webhook that cannot be reached, where the diff changes one.
+func (p *plan) mayFixWebhook(err error) bool {
 	answer, answered := errors.AsType[*apierrors.StatusError](err)
 	return answered && mentions(answer.ErrStatus, "failed calling webhook") &&
 		slices.ContainsFunc(p.changes, func(c change) bool { return !c.created && c.kind.Group == admissionv1.GroupName })

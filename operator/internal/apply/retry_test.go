@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,8 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
-	"github.com/appbahn/tunnel/operator/tunnel"
-	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 )
 
 // failFirst fails as many requests as given, and counts all.
@@ -32,7 +32,7 @@ func (f *fixture) failFirst(count int32, err error) *atomic.Int32 {
 	return &requests
 }
 
-func TestPassingErrorsAreRetried(t *testing.T) {
+func TestTransientErrorsAreRetried(t *testing.T) {
 	t.Parallel()
 	for name, err := range map[string]error{
 		"connection":    errors.New("connection refused"),
@@ -56,16 +56,16 @@ func TestPassingErrorsAreRetried(t *testing.T) {
 func TestADenialIsFinalAndKeepsItsReason(t *testing.T) {
 	f := newFixture(t)
 	requests := f.failFirst(1, apierrors.NewForbidden(schema.GroupResource{}, "a", errors.New("replicas: the limit is 5")))
-	f.applied(f.configMap("a", "1")).fails(protocol.AckPermissionDenied, "the limit is 5")
+	f.applied(f.configMap("a", "1")).fails(ReasonForbidden, "the limit is 5")
 	require.EqualValues(t, 1, requests.Load())
 }
 
 func TestFailedDiscoveryIsNotAnAbsentKind(t *testing.T) {
 	f := newFixture(t)
 	widget := f.manifest(`{apiVersion: $ID.example/v1, kind: Widget, metadata: {namespace: $ID, name: a}}`)
-	elsewhere := New(f.config)
+	elsewhere := f.as(ownership.Tunnel)
 	elsewhere.config.Catalog = newCatalog(cluster.Config)
-	f.ack(elsewhere.Apply(t.Context(), payloadOf(clustertest.WidgetCRD(f.id+".example", "Namespaced"), widget))).is("created created")
+	elsewhere.applied(clustertest.WidgetCRD(f.id+".example", "Namespaced"), widget).is("created created")
 
 	f.failFirst(unknownKindRounds+1, apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no discovery")))
 	f.deleted(f.ref(widget)).is("deleted")
@@ -87,20 +87,33 @@ func TestAWriterThatKeepsGettingInFirstOnlyDelays(t *testing.T) {
 
 func TestAHungRequestEndsAtTheDeadlineAndHoldsUpNoOther(t *testing.T) {
 	f := newFixture(t)
-	f.config.Timeout = 10 * time.Second
+	f.timeout = 10 * time.Second
 	f.intercept(func(request *http.Request) error {
 		if strings.HasSuffix(request.URL.Path, "/hung") {
 			<-request.Context().Done()
 		}
 		return request.Context().Err()
 	})
-	f.applied(f.configMap("hung", "1"), f.configMap("b", "1")).is("failed created").fails(protocol.AckTimeout)
+	f.applied(f.configMap("hung", "1"), f.configMap("b", "1")).is("failed created").fails(ReasonTimeout)
 }
 
-func TestACommandCutShortByShutdownIsNotAcked(t *testing.T) {
+func TestAFenceThatCannotBeReadOnlyDelays(t *testing.T) {
 	f := newFixture(t)
-	ctx, stop := context.WithCancel(t.Context())
-	f.intercept(func(*http.Request) error { stop(); return context.Canceled })
-	_, err := f.Apply(ctx, payloadOf(f.configMap("a", "1")))
-	require.ErrorIs(t, err, tunnel.ErrAbandon)
+	checks := 0
+	f.config.Fence = func(context.Context) error {
+		if checks++; checks <= 2 {
+			return apierrors.NewForbidden(schema.GroupResource{}, "lease", errors.New("not now"))
+		}
+		return nil
+	}
+	f.applied(f.configMap("a", "1")).is("created")
+}
+
+func TestAFencedEngineWritesNothingAndGivesNoResults(t *testing.T) {
+	f := newFixture(t)
+	f.config.Fence = func(context.Context) error { return ErrFenced }
+	results, err := f.Apply(t.Context(), []json.RawMessage{f.configMap("a", "1")})
+	require.ErrorIs(t, err, ErrFenced)
+	require.Empty(t, results)
+	require.Nil(t, f.live(f.configMap("a", "")))
 }

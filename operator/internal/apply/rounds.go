@@ -2,8 +2,7 @@ package apply
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,26 +17,27 @@ import (
 )
 
 const (
-	// sideBySide is the number of one command's objects in flight.
-	sideBySide = 32
-	// tryTimeout is above the 30 s for which a webhook may hold a request.
-	tryTimeout = 40 * time.Second
+	// concurrency is the number of one call's objects in flight.
+	concurrency = 32
+	// attemptTimeout is above the 30 s for which a webhook may hold a request.
+	attemptTimeout = 40 * time.Second
 	// conflictRetries need no pause: someone else wrote, and a new read settles it.
 	conflictRetries = 20
-	firstPause      = 100 * time.Millisecond
-	maxPause        = 2 * time.Second
 	// settleTime lets the caches of the API server's admission see a write.
 	settleTime = 500 * time.Millisecond
-	// holdTime is how long, in all, objects that do not go through hold up those
-	// that follow them. One of those may be the cure.
-	holdTime = 5 * time.Second
+	// maxHold is how long, in all, objects that do not go through hold up those
+	// that follow them. One of those may be what they need.
+	maxHold = 5 * time.Second
 )
 
-// step makes one try at one object, and sets its Outcome if it succeeds.
-type step func(context.Context, try, *target) error
+// roundBackoff is the pause between rounds. It starts over after a round that wrote something.
+var roundBackoff = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.2, Cap: 2 * time.Second, Steps: math.MaxInt}
 
-// try is what a step knows of the tries before it.
-type try struct {
+// step makes one attempt at one object, and sets its Outcome if it succeeds.
+type step func(context.Context, attempt, *target) error
+
+// attempt is what a step knows of the attempts before it.
+type attempt struct {
 	round int
 	// first holds until any request for the object has failed.
 	first bool
@@ -54,17 +54,17 @@ type work struct {
 	dryRun bool
 }
 
-// progress records the tries at an object that has no Outcome yet.
+// progress records the attempts at an object that has no Outcome yet.
 type progress struct {
 	firstTry, lastTry time.Time
 	lastErr           error
 	// refusedAs is set if lastErr is the cluster's refusal and not a transient error.
-	refusedAs protocol.AckStatus
+	refusedAs Reason
 	// turnOver is closed when the object's turn in this round has ended.
 	turnOver chan struct{}
 }
 
-// run is one pass over a command's objects.
+// run is the state of one call of runRounds.
 type run struct {
 	work
 	lastWrite atomic.Pointer[time.Time]
@@ -77,45 +77,38 @@ type run struct {
 //
 // A refusal is final only if nothing was written since shortly before it. So an
 // object may need any other, of any kind, and no list has to know.
-func (a *Applier) runRounds(ctx context.Context, targets []*target, w work) {
-	r, pause := &run{work: w}, firstPause
+func (e *Engine) runRounds(ctx context.Context, targets []*target, w work) {
+	r, backoff := &run{work: w}, roundBackoff
 	for round := 0; ; round++ {
 		open := slices.DeleteFunc(slices.Clone(targets), r.isClosed)
 		if len(open) == 0 || ctx.Err() != nil {
 			return
 		}
 		if round > 0 {
-			r.paused += pause
-			if !sleep(ctx, wait.Jitter(pause, 0.2)) {
+			r.paused += backoff.Duration
+			select {
+			case <-time.After(backoff.Step()):
+			case <-ctx.Done():
 				return
 			}
 		}
 		began := time.Now()
-		discover := sync.OnceValues(func() (*catalog.Kinds, error) { return a.config.Catalog.Refresh(ctx) })
-		r.runRound(ctx, try{round: round, discover: discover}, open)
-		if pause = min(2*pause, maxPause); round == 0 || r.wroteSince(began) {
-			pause = firstPause
+		discover := sync.OnceValues(func() (*catalog.Kinds, error) { return e.config.Catalog.Refresh(ctx) })
+		r.runRound(ctx, attempt{round: round, discover: discover}, open)
+		if r.wroteSince(began) {
+			backoff = roundBackoff
 		}
 	}
 }
 
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// isClosed reports whether another try would be of no use for now.
+// isClosed reports whether another attempt would be of no use for now.
 func (r *run) isClosed(t *target) bool {
 	return t.done() || t.refusedAs != "" && !r.wroteSince(t.lastTry.Add(-settleTime))
 }
 
 // holdsUp reports whether the objects that follow t wait for another round.
 func (r *run) holdsUp(t *target) bool {
-	return !r.isClosed(t) && r.paused < holdTime && (t.firstTry.IsZero() || time.Since(t.firstTry) < holdTime)
+	return !r.isClosed(t) && r.paused < maxHold && (t.firstTry.IsZero() || time.Since(t.firstTry) < maxHold)
 }
 
 func (r *run) wroteSince(moment time.Time) bool {
@@ -124,29 +117,32 @@ func (r *run) wroteSince(moment time.Time) bool {
 }
 
 // runRound starts the turns in order, so an object waits only for those that have begun.
-func (r *run) runRound(ctx context.Context, try try, targets []*target) {
+func (r *run) runRound(ctx context.Context, attempt attempt, targets []*target) {
 	var group errgroup.Group
-	group.SetLimit(sideBySide)
+	group.SetLimit(concurrency)
 	for i, t := range targets {
 		t.turnOver = make(chan struct{})
 		group.Go(func() error {
 			defer close(t.turnOver)
-			r.takeTurn(ctx, try, t, targets[:i])
+			r.takeTurn(ctx, attempt, t, targets[:i])
 			return nil
 		})
 	}
 	_ = group.Wait() // Each error is with its target.
 }
 
-func (r *run) takeTurn(ctx context.Context, try try, t *target, earlier []*target) {
+// takeTurn waits for the objects that t follows, and tries it. If it is refused
+// while earlier objects are being written, it is tried once more after them.
+func (r *run) takeTurn(ctx context.Context, attempt attempt, t *target, earlier []*target) {
 	for _, other := range earlier {
 		if r.ordered && follows(t.place, other.place) {
-			if <-other.turnOver; r.holdsUp(other) {
+			<-other.turnOver
+			if r.holdsUp(other) {
 				return
 			}
 		}
 	}
-	r.tryOnce(ctx, try, t)
+	r.tryOnce(ctx, attempt, t)
 	if t.refusedAs == "" || r.dryRun {
 		return
 	}
@@ -156,16 +152,17 @@ func (r *run) takeTurn(ctx context.Context, try try, t *target, earlier []*targe
 		<-other.turnOver
 	}
 	if r.wroteSince(t.lastTry) {
-		r.tryOnce(ctx, try, t)
+		r.tryOnce(ctx, attempt, t)
 	}
 }
 
-func (r *run) tryOnce(ctx context.Context, try try, t *target) {
-	try.first, t.lastTry = t.firstTry.IsZero(), time.Now()
-	if try.first {
+// tryOnce runs the step, and records in t how it went.
+func (r *run) tryOnce(ctx context.Context, attempt attempt, t *target) {
+	attempt.first, t.lastTry = t.firstTry.IsZero(), time.Now()
+	if attempt.first {
 		t.firstTry = t.lastTry
 	}
-	err := tryThroughConflicts(ctx, try, t, r.step)
+	err := retryOnConflict(ctx, attempt, t, r.step)
 	if err == nil {
 		if !r.dryRun && t.Outcome != protocol.OutcomeUnchanged && t.Outcome != protocol.OutcomeAbsent {
 			r.lastWrite.Store(new(time.Now()))
@@ -173,47 +170,26 @@ func (r *run) tryOnce(ctx context.Context, try try, t *target) {
 		t.lastErr, t.refusedAs = nil, ""
 		return
 	}
-	status, final := verdict(err)
+	reason := classify(err)
 	switch {
-	case final && !mayChange(err):
-		t.fail(status, err)
-	case final:
-		t.lastErr, t.refusedAs = err, status
+	case reason != "" && !dependsOnCluster(err):
+		t.fail(reason, err)
+	case reason != "":
+		t.lastErr, t.refusedAs = err, reason
 	case ctx.Err() == nil || t.lastErr == nil: // The deadline itself explains less than the error before it.
 		t.lastErr, t.refusedAs = err, ""
-		t.kindInDoubt = t.kindInDoubt || isPathNotFound(err)
+		t.rediscover = t.rediscover || isPathNotFound(err)
 	}
 }
 
-func tryThroughConflicts(ctx context.Context, try try, t *target, run step) error {
-	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
+// retryOnConflict runs a step until it ends in something other than a conflict.
+func retryOnConflict(ctx context.Context, attempt attempt, t *target, run step) error {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	err := run(ctx, try, t)
-	try.first = false
+	err := run(ctx, attempt, t)
+	attempt.first = false
 	for retries := 0; apierrors.IsConflict(err) && retries < conflictRetries; retries++ {
-		err = run(ctx, try, t)
+		err = run(ctx, attempt, t)
 	}
 	return err
-}
-
-// conclude fails an object that the rounds have left open.
-func (t *target) conclude(timeout time.Duration) {
-	switch {
-	case t.done() || t.replacedBy != nil:
-	case t.refusedAs != "":
-		t.fail(t.refusedAs, t.lastErr)
-	default:
-		cause := "the API server did not get to it in time"
-		if t.lastErr != nil {
-			cause = t.describe(t.lastErr)
-		}
-		t.fail(protocol.AckTimeout, fmt.Errorf("gave up after %s (OPERATOR_COMMAND_TIMEOUT): %s", timeout, cause))
-	}
-}
-
-// mayChange reports whether a refusal rests on the cluster's state, which
-// another object of the command may change, and not on the operator's own rules.
-func mayChange(err error) bool {
-	_, fromServer := errors.AsType[*apierrors.StatusError](err)
-	return fromServer || errors.Is(err, errUnknownKind) || errors.Is(err, errNoBackend)
 }

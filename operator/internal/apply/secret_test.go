@@ -13,17 +13,26 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/appbahn/tunnel/operator/internal/scope"
-	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/secret"
 )
 
 func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
-func (a ack) hides(values ...string) {
-	a.t.Helper()
+// hides requires that no value shows in a result, nor in any error that one wraps.
+func (r results) hides(values ...string) {
+	r.t.Helper()
+	shown := fmt.Sprintf("%#v", r.objects)
+	for _, object := range r.objects {
+		shown += fmt.Sprint(object.Unchecked)
+		if object.Err != nil {
+			for err := object.Err.Err; err != nil; err = errors.Unwrap(err) {
+				shown += err.Error()
+			}
+		}
+	}
 	for _, value := range values {
-		require.NotContains(a.t, fmt.Sprintf("%#v %v", a.objects, a.err), value)
-		require.NotContains(a.t, fmt.Sprintf("%#v %v", a.objects, a.err), encode(value))
+		require.NotContains(r.t, shown, value)
+		require.NotContains(r.t, shown, encode(value))
 	}
 }
 
@@ -65,10 +74,10 @@ func TestErrorsNameTheCauseAndQuoteNoValue(t *testing.T) {
 		`type: kubernetes.io/tls, stringData: {tls.crt: "73519046"}`: "data[tls.key] is required",
 		`type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: "73519046"}`: "data[.dockerconfigjson] is not valid",
 	} {
-		f.applied(f.secret(content)).fails(protocol.AckInvalidArgument, cause).hides("73519046")
+		f.applied(f.secret(content)).fails(ReasonInvalid, cause).hides("73519046")
 	}
 	f.diffed(f.bundle()[3], f.manifest(`{apiVersion: v1, kind: Secret, metadata: {namespace: $ID-new, name: db}, stringdata: {pin: "73519046"}}`)).
-		fails(protocol.AckInvalidArgument, ".stringdata").hides("73519046")
+		fails(ReasonInvalid, ".stringdata").hides("73519046")
 }
 
 func TestAPolicyThatQuotesASecretIsNamedAndNotQuoted(t *testing.T) {
@@ -78,13 +87,13 @@ func TestAPolicyThatQuotesASecretIsNamedAndNotQuoted(t *testing.T) {
 		"object.data.password.upperAscii() + ' was ' + (oldObject == null ? '' : oldObject.data.password)"}`, "",
 		f.manifest(`{apiVersion: v1, kind: Secret, metadata: {namespace: $ID, name: probe}, stringData: {password: a}}`))
 	updated := f.secret(`stringData: {password: s3cret-sent}`)
-	for _, result := range []ack{f.applied(updated), f.diffed(updated)} {
-		result.fails(protocol.AckPermissionDenied, "ValidatingAdmissionPolicy '"+f.id+"'").hides("s3cret-stored", strings.ToUpper(encode("s3cret-sent")))
+	for _, result := range []results{f.applied(updated), f.diffed(updated)} {
+		result.fails(ReasonForbidden, "ValidatingAdmissionPolicy '"+f.id+"'").hides("s3cret-stored", strings.ToUpper(encode("s3cret-sent")))
 	}
 	f.intercept(func(*http.Request) error {
 		return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("s3cret-stored is in use"))
 	})
-	f.deleted(f.ref(updated)).fails(protocol.AckPermissionDenied).hides("s3cret-stored")
+	f.deleted(f.ref(updated)).fails(ReasonForbidden).hides("s3cret-stored")
 }
 
 func TestATokenSecretNeedsTheRightToServiceAccounts(t *testing.T) {
@@ -92,8 +101,8 @@ func TestATokenSecretNeedsTheRightToServiceAccounts(t *testing.T) {
 	token := f.manifest(`{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
 		metadata: {namespace: $ID, name: token, annotations: {kubernetes.io/service-account.name: admin}}}`)
 	f.allow(scope.Settings{})
-	f.applied(token).fails(protocol.AckPermissionDenied, "ServiceAccount", "OPERATOR_ALLOWED_KINDS")
-	f.diffed(token).fails(protocol.AckPermissionDenied, "ServiceAccount")
+	f.applied(token).fails(ReasonForbidden, "ServiceAccount", "Options.AllowedKinds")
+	f.diffed(token).fails(ReasonForbidden, "ServiceAccount")
 
 	f.allow(scope.Settings{Kinds: []string{"Secret", "ServiceAccount"}})
 	f.applied(token).is("created")

@@ -1,9 +1,6 @@
 package apply
 
-// This file orders the objects of one command; order.go orders commands.
-
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +14,6 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/appbahn/tunnel/operator/internal/scope"
-	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -33,18 +29,23 @@ func placeOf(t *target, namespaced bool) place {
 	return place{kind: t.kind.GroupKind(), namespace: namespaceIn(namespaced, t.Namespace), name: t.Name}
 }
 
-// sequence sorts by phase. A Namespace or a CRD that exists keeps its place,
+// sortByPhase puts the targets in the order of an apply.
+// A Namespace or a CRD that exists keeps its place,
 // since a change to it may be meant only for the objects after it.
-func (a *Applier) sequence(targets []*target) []*target {
-	phases := make(map[*target]protocol.Phase, len(targets))
+func (e *Engine) sortByPhase(targets []*target) []*target {
+	byPhase := map[protocol.Phase][]*target{}
 	for _, t := range targets {
-		phases[t] = t.Phase()
-		if phases[t] == protocol.PhaseDefine && state(a.config.LastSeen(t.ObjectRef)).exists() {
-			phases[t] = protocol.PhaseMain
+		phase := t.Phase()
+		if phase == protocol.PhaseDefine && state(e.config.LastSeen(t.ObjectRef)).exists() {
+			phase = protocol.PhaseMain
 		}
+		byPhase[phase] = append(byPhase[phase], t)
 	}
-	slices.SortStableFunc(targets, func(a, b *target) int { return cmp.Compare(phases[a], phases[b]) })
-	return targets
+	var sorted []*target
+	for _, phase := range protocol.CommandApply.Phases() {
+		sorted = append(sorted, byPhase[phase]...)
+	}
+	return sorted
 }
 
 func inPhase(targets []*target, phase protocol.Phase) []*target {
@@ -52,7 +53,7 @@ func inPhase(targets []*target, phase protocol.Phase) []*target {
 }
 
 // follows reports whether an object must not start before an earlier one has
-// ended. It covers what a retry cannot mend: being shut out by a later object,
+// ended. It covers what a retry cannot repair: being shut out by a later object,
 // or going through with another result.
 func follows(later, earlier place) bool {
 	switch {
@@ -100,7 +101,7 @@ func (p place) tier() int {
 var errNoBackend = errors.New("it was not created, since requests to it would fail without its backend")
 
 // checkBackend keeps a new webhook or APIService out of the cluster while a
-// Service or a workload of the command, in the namespace that it calls, is not there.
+// Service or a workload of the call, in the namespace that it calls, is not there.
 func checkBackend(ctx context.Context, t *target, all []*target, client metadata.ResourceInterface) error {
 	if t.Phase() != protocol.PhaseRoute {
 		return nil
@@ -120,11 +121,12 @@ func checkBackend(ctx context.Context, t *target, all []*target, client metadata
 	backend := all[missing]
 	err := fmt.Errorf("%w %s", errNoBackend, backend.ObjectRef)
 	if backend.done() || backend.refusedAs != "" {
-		return tunnel.Fail(protocol.AckConflict, err)
+		return newError(ReasonConflict, err)
 	}
 	return err
 }
 
+// backendNamespaces returns the namespaces of the Services that a webhook configuration or an APIService calls.
 func backendNamespaces(manifest *unstructured.Unstructured) (namespaces []string) {
 	add := func(holder any, field string) {
 		fields, _ := holder.(map[string]any)

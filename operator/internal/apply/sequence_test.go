@@ -70,7 +70,7 @@ func (f *fixture) enforce(resource, validation, parameter string, probe json.Raw
 	})
 }
 
-// withoutBind makes the applier a user who may write roles and bindings, but
+// withoutBind makes the engine a user who may write roles and bindings, but
 // has neither bind nor escalate.
 func (f *fixture) withoutBind() {
 	f.create(f.manifest(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {namespace: $ID, name: operator}, rules: [
@@ -81,8 +81,7 @@ func (f *fixture) withoutBind() {
 	config.QPS = -1
 	f.config.Objects, f.config.Metadata = dynamic.NewForConfigOrDie(config), metadata.NewForConfigOrDie(config)
 	clustertest.Eventually(f.t, func(c *assert.CollectT) {
-		_, err := f.Diff(f.t.Context(), payloadOf(f.configMap("probe", "1")))
-		assert.NoError(c, err)
+		assert.Nil(c, f.diffed(f.configMap("probe", "1")).firstError())
 	})
 }
 
@@ -118,7 +117,7 @@ func TestAnObjectMayNeedAnEarlierOneOfAnyKind(t *testing.T) {
 		f.configMap("gate", "open"), service,
 	}
 	result := f.diffed(manifests...).is(times(6, "created"))
-	require.Contains(t, result.objects[2].Message, "not checked")
+	require.ErrorContains(t, result.objects[2].Unchecked, "PriorityClass")
 	require.Contains(t, result.objects[2].Diff, "+  priorityClassName: "+f.id)
 	f.applied(manifests...).is(times(6, "created"))
 }
@@ -173,7 +172,7 @@ func (f *fixture) requireOrder(earlier, later json.RawMessage) {
 	})
 }
 
-func TestWhatARetryCannotMendKeepsItsOrder(t *testing.T) {
+func TestWhatARetryCannotRepairKeepsItsOrder(t *testing.T) {
 	f := newFixture(t)
 	for _, pair := range [][2]json.RawMessage{
 		{f.manifest(`{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: $ID, name: account}}`), f.pod("runner", "serviceAccountName: account")},
@@ -214,7 +213,7 @@ func TestAWebhookOrAnAPIServiceIsNotCreatedWithoutItsBackend(t *testing.T) {
 
 	result := f.applied(apiService, webhook, broken).is("failed failed failed")
 	for _, route := range result.objects[:2] {
-		require.Contains(t, route.Message, "without its backend Deployment "+f.id+"/backend")
+		require.ErrorContains(t, route.Err, "without its backend Deployment "+f.id+"/backend")
 	}
 	f.applied(webhook, f.manifest(`{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: $ID, name: backend, labels: {version: 1}}}`)).is("failed failed")
 	require.Nil(t, f.live(webhook))
@@ -223,15 +222,15 @@ func TestAWebhookOrAnAPIServiceIsNotCreatedWithoutItsBackend(t *testing.T) {
 	f.applied(webhook, f.manifest(`{apiVersion: v1, kind: Service, metadata: {namespace: $ID, name: hook}}`)).is("unchanged failed")
 }
 
-func TestAChangeToAWebhookMayBeTheCureForAnEarlierObject(t *testing.T) {
+func TestAChangeToAWebhookMayBeTheFixForAnEarlierObject(t *testing.T) {
 	f := newFixture(t)
 	f.applied(f.webhook()).is("created")
 	clustertest.Eventually(t, func(c *assert.CollectT) {
 		assert.Error(c, cluster.Create(t.Context(), f.object(f.deployment("web")), client.DryRunAll))
 	})
-	cure := f.webhookCalling(`url: "https://127.0.0.1:1/"`, "unheardofs")
-	f.diffed(cure, f.deployment("web")).is("configured created")
-	f.applied(cure, f.deployment("web")).is("configured created")
+	fix := f.webhookCalling(`url: "https://127.0.0.1:1/"`, "unheardofs")
+	f.diffed(fix, f.deployment("web")).is("configured created")
+	f.applied(fix, f.deployment("web")).is("configured created")
 }
 
 func TestManyObjectsThatKeepFailingDoNotKeepALaterOneFromItsTurn(t *testing.T) {
@@ -242,17 +241,17 @@ func TestManyObjectsThatKeepFailingDoNotKeepALaterOneFromItsTurn(t *testing.T) {
 			f.manifest(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: $ID-%d}, provisioner: a.example/b}`, i),
 			f.manifest(`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: $ID-%d}, value: 1}`, i))
 	}
-	var cured atomic.Bool
+	var fixed atomic.Bool
 	f.intercept(func(request *http.Request) error {
-		if path.Base(request.URL.Path) == "cure" {
-			cured.Store(true)
+		if path.Base(request.URL.Path) == "fix" {
+			fixed.Store(true)
 		}
-		if !cured.Load() {
+		if !fixed.Load() {
 			return apierrors.NewServiceUnavailable("not yet")
 		}
 		return nil
 	})
-	f.applied(append(manifests, f.configMap("cure", "1"))...).is(times(41, "created"))
+	f.applied(append(manifests, f.configMap("fix", "1"))...).is(times(41, "created"))
 }
 
 func TestANamespaceThatExistsKeepsItsPlace(t *testing.T) {
@@ -305,20 +304,10 @@ func TestUnrelatedObjectsGoSideBySide(t *testing.T) {
 	f.applied(manifests...).is(times(len(manifests), "created"))
 }
 
-func TestThePartsOfASeriesRunInTurnAndADiffCountsOnTheEarlierOnes(t *testing.T) {
+func TestADiffCountsOnTheEarlierPartsOfItsSeries(t *testing.T) {
 	f := newFixture(t)
 	bundle := f.bundle()
-	first, second := payloadOf(bundle[2:]...), payloadOf(bundle[:2]...)
-	first.Series, second.Series = "s", "s"
-	f.ack(f.Diff(t.Context(), first)).is("created created")
-	f.ack(f.Diff(t.Context(), second)).is("created created")
-	second.Series = "another"
-	f.ack(f.Diff(t.Context(), second)).is("failed failed")
-
-	a, b := payloadOf(f.configMap("a", "1")), payloadOf(f.configMap("b", "1"))
-	require.False(t, conflict(f.applyOrder(a), f.applyOrder(b)))
-	a.Series, b.Series = "s", "s"
-	require.True(t, conflict(f.applyOrder(a), f.applyOrder(b)))
-	require.True(t, conflict(f.diffOrder(a), f.diffOrder(b)))
-	require.True(t, conflict(f.deleteOrder(protocol.DeletePayload{Series: "s"}), f.deleteOrder(protocol.DeletePayload{Series: "s"})))
+	f.diffedIn("s", bundle[2:]...).is("created created")
+	f.diffedIn("s", bundle[:2]...).is("created created")
+	f.diffedIn("another", bundle[:2]...).is("failed failed")
 }

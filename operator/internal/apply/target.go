@@ -16,32 +16,33 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 
+	"github.com/appbahn/tunnel/operator/internal/catalog"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// target is one object of a command, and how far the work on it has come.
+// target is one object of a call, and how far the work on it has come.
 type target struct {
-	// ObjectResult has no Outcome while there is work left.
-	protocol.ObjectResult
+	// Result has no Outcome while there is work left.
+	Result
 	kind schema.GroupVersionKind
 	// manifest is nil in a delete.
 	manifest *unstructured.Unstructured
 	// replacedBy is a later manifest of the same object, which is applied in place of this one.
 	replacedBy *target
-	// kindInDoubt makes the next try ask the API server which kinds it serves.
-	kindInDoubt bool
+	// rediscover makes the next try ask the API server which kinds it serves.
+	rediscover bool
 	// written is the outcome of an apply that waits for its CRD to be established.
 	written protocol.Outcome
 	// live is what a diff compares with, and nil for an object that does not exist.
 	live *unstructured.Unstructured
-	// refusal is the setting behind a failure, if one is.
-	refusal *scope.Refusal
 
 	place place
 	progress
 }
 
+// refTargets returns the targets of a delete. A malformed one has already failed.
 func refTargets(refs []protocol.ObjectRef) []*target {
 	targets := make([]*target, len(refs))
 	for i, ref := range refs {
@@ -50,15 +51,17 @@ func refTargets(refs []protocol.ObjectRef) []*target {
 	return targets
 }
 
-func manifestTargets(manifests []json.RawMessage) []*target {
+// manifestTargets returns the targets of an apply or a diff. A malformed one has already failed.
+func manifestTargets(manifests []json.RawMessage, owner ownership.Owner) []*target {
 	targets := make([]*target, len(manifests))
 	for i, raw := range manifests {
 		ref, err := protocol.RefOf(raw)
 		ref.UID = "" // That of an exported object says nothing about this cluster.
 		t := newTarget(i, ref, err)
 		if !t.done() {
-			if t.manifest, err = readManifest(raw); err != nil {
-				t.fail(protocol.AckInvalidArgument, err)
+			t.manifest, err = readManifest(raw, owner)
+			if err != nil {
+				t.fail(ReasonInvalid, err)
 			}
 		}
 		targets[i] = t
@@ -67,11 +70,11 @@ func manifestTargets(manifests []json.RawMessage) []*target {
 }
 
 func newTarget(index int, ref protocol.ObjectRef, refErr error) *target {
-	t := &target{ObjectResult: protocol.ObjectResult{ObjectRef: ref}}
+	t := &target{Result: Result{ObjectRef: ref}}
 	if refErr != nil {
-		t.fail(protocol.AckInvalidArgument, fmt.Errorf("object %d: %w", index+1, refErr))
+		t.fail(ReasonInvalid, fmt.Errorf("object %d: %w", index+1, refErr))
 	} else if err := t.parseIdentity(); err != nil {
-		t.fail(protocol.AckInvalidArgument, err)
+		t.fail(ReasonInvalid, err)
 	}
 	return t
 }
@@ -100,6 +103,7 @@ func (t *target) setScope(namespaced bool) {
 	}
 }
 
+// namespaceIn returns the namespace that an object gets, given the one that it names.
 func namespaceIn(namespaced bool, given string) string {
 	if !namespaced {
 		return ""
@@ -109,58 +113,126 @@ func namespaceIn(namespaced bool, given string) string {
 
 func (t *target) done() bool { return t.Outcome != "" }
 
-func (t *target) carriesSecret() bool {
-	return t.manifest != nil && scope.IsSecret(t.kind.GroupKind())
-}
-
-func (t *target) fail(status protocol.AckStatus, err error) {
-	t.Outcome, t.Status, t.Message = protocol.OutcomeFailed, status, t.describe(err)
-	if errors.As(err, &t.refusal) {
-		t.RefusedBy = t.refusal.Setting
-	}
+func (t *target) fail(reason Reason, err error) {
+	t.Outcome, t.Err = protocol.OutcomeFailed, &Error{Reason: reason, Err: t.sanitize(err)}
 }
 
 // immutableValue matches the dump of a whole struct, such as a Job's template, which buries the cause.
 var immutableValue = regexp.MustCompile(`: Invalid value: [\w.]*\{.*?\}: field is immutable`)
 
-// describe returns the text of an error, with nothing in it that may be a Secret's value.
-func (t *target) describe(err error) string {
+// sanitize replaces an answer of the API server with a text that is short, and
+// has nothing in it that may be a Secret's value. Other errors stay as they are.
+func (t *target) sanitize(err error) error {
 	answer, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {
-	case answered && t.IsSecret():
-		return describeForSecret(answer.ErrStatus, t.manifest)
-	case answered && isStoredObjectBroken(answer.ErrStatus):
-		return "the stored object no longer fits its CRD's schema; correct it in the cluster, or delete it and apply again: " + err.Error()
-	case answered:
-		return immutableValue.ReplaceAllString(err.Error(), ": field is immutable")
+	case !answered:
+		return err
+	case t.IsSecret():
+		return errors.New(describeForSecret(answer.ErrStatus, t.manifest))
+	case isStoredObjectBroken(answer.ErrStatus):
+		return errors.New("the stored object no longer fits its CRD's schema; correct it in the cluster, or delete it and apply again: " + err.Error())
 	}
-	return err.Error()
+	return errors.New(immutableValue.ReplaceAllString(err.Error(), ": field is immutable"))
 }
 
-func (t *target) report() protocol.ObjectResult {
-	if t.replacedBy == nil {
-		return t.ObjectResult
+// finalResult returns the result once the rounds are over. An object that they
+// have left open fails with its last error.
+func (t *target) finalResult() Result {
+	if t.replacedBy != nil {
+		result := t.replacedBy.finalResult()
+		result.Diff = ""
+		return result
 	}
-	result := t.replacedBy.ObjectResult
-	result.Diff = ""
-	return result
+	if !t.done() {
+		t.fail(cmp.Or(t.refusedAs, ReasonTimeout), cmp.Or(t.lastErr, errNotReached))
+	}
+	return t.Result
 }
 
-// distinct places each object, and keeps its last manifest. Applying them all in turn
-// would end the same, but a repeat of the command would take the object backwards.
-func (a *Applier) distinct(targets []*target) []*target {
-	kinds := a.config.Catalog.Current()
-	last := make(map[string]*target, len(targets))
+var errNotReached = errors.New("the API server did not get to it in time")
+
+// distinct sets each object's place, and keeps only its last manifest. Applying them
+// all in turn would end the same, but a repeat of the call would take the object backwards.
+func (e *Engine) distinct(targets []*target) []*target {
+	kinds := e.config.Catalog.Current()
+	last := make(map[place]*target, len(targets))
 	for _, t := range slices.Backward(targets) {
 		resource, known := kinds.Find(t.kind)
 		t.place = placeOf(t, resource.Namespaced || !known && t.Namespace != "" && t.Phase() == protocol.PhaseMain)
 		if t.done() {
 			continue
 		}
-		key := objectKey(t.ObjectRef, resource.Namespaced || !known)
-		if t.replacedBy = last[key]; t.replacedBy == nil {
+		key := placeOf(t, resource.Namespaced || !known)
+		t.replacedBy = last[key]
+		if t.replacedBy == nil {
 			last[key] = t
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(targets), func(t *target) bool { return t.replacedBy != nil })
+}
+
+// unknownKindRounds gives discovery a second or two to catch up with a new
+// CRD, and still lets a misspelt kind fail quickly.
+const unknownKindRounds = 4
+
+var errUnknownKind = errors.New("the cluster does not serve this kind")
+
+// resolve finds where the object lives, and checks that the rules allow it there.
+func (e *Engine) resolve(attempt attempt, t *target, kind schema.GroupVersionKind) (catalog.Resource, error) {
+	if err := e.checkKind(t); err != nil {
+		return catalog.Resource{}, err
+	}
+	resource, err := e.find(attempt, t, kind)
+	if err != nil {
+		return catalog.Resource{}, err
+	}
+	return resource, e.checkNamespace(t, resource.Namespaced)
+}
+
+// checkKind applies the rules that need no discovery.
+func (e *Engine) checkKind(t *target) error {
+	err := e.config.Rules.CheckKind(t.kind.GroupKind())
+	if err == nil && t.manifest != nil && scope.IsSecret(t.kind.GroupKind()) {
+		secretType, _ := t.manifest.Object["type"].(string)
+		err = e.config.Rules.CheckSecretType(secretType)
+	}
+	if err != nil {
+		return newError(ReasonForbidden, err)
+	}
+	return nil
+}
+
+// checkNamespace settles the object's namespace, and applies the rules to it.
+func (e *Engine) checkNamespace(t *target, namespaced bool) error {
+	t.setScope(namespaced)
+	if err := e.config.Rules.CheckObject(t.kind.GroupKind(), t.Namespace, t.Name); err != nil {
+		return newError(ReasonForbidden, err)
+	}
+	return nil
+}
+
+// find returns the resource that serves a kind, and asks discovery only if the catalog will not do.
+func (e *Engine) find(attempt attempt, t *target, kind schema.GroupVersionKind) (catalog.Resource, error) {
+	if resource, found := e.config.Catalog.Current().Find(kind); found && !t.rediscover {
+		return resource, nil
+	}
+	kinds, err := attempt.discover()
+	if err != nil {
+		return catalog.Resource{}, transient(err)
+	}
+	if resource, found := kinds.Find(kind); found {
+		t.rediscover = false
+		return resource, nil
+	}
+	if err := kinds.GroupFailure(kind.Group); err != nil {
+		return catalog.Resource{}, transient(err)
+	}
+	hint := "check the spelling, or install its CRD"
+	if other, found := kinds.Find(kind.GroupKind().WithVersion("")); found {
+		hint = "it serves " + other.GroupVersion().String()
+	}
+	if attempt.round < unknownKindRounds {
+		return catalog.Resource{}, fmt.Errorf("%s is not served yet", kind.Kind)
+	}
+	return catalog.Resource{}, newError(ReasonInvalid, fmt.Errorf("%w as %s: %s", errUnknownKind, t.APIVersion, hint))
 }

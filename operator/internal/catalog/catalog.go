@@ -4,10 +4,16 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"iter"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 
 	"github.com/appbahn/tunnel/operator/internal/fresh"
@@ -15,16 +21,21 @@ import (
 
 const discoveryTimeout = 30 * time.Second
 
+// Discovery is the one call of client-go's discovery client that a [Catalog] makes.
+type Discovery interface {
+	ServerGroupsAndResourcesWithContext(context.Context) ([]*metav1.APIGroup, []*metav1.APIResourceList, error)
+}
+
 // Catalog keeps the newest answer of the discovery API.
 type Catalog struct {
-	discovery discovery.ServerResourcesInterfaceWithContext
+	discovery Discovery
 	reader    *fresh.Reader[*Kinds]
 	current   atomic.Pointer[Kinds]
 	refreshed chan struct{}
 }
 
 // New returns a catalog that is empty until its first Refresh.
-func New(client discovery.ServerResourcesInterfaceWithContext) *Catalog {
+func New(client Discovery) *Catalog {
 	c := &Catalog{discovery: client, refreshed: make(chan struct{}, 1)}
 	c.reader = fresh.NewReader(discoveryTimeout, c.discover)
 	c.current.Store(&Kinds{})
@@ -53,4 +64,114 @@ func (c *Catalog) discover(ctx context.Context) (*Kinds, error) {
 	default:
 	}
 	return kinds, nil
+}
+
+// Resource is where one version of a kind is served.
+type Resource struct {
+	schema.GroupVersionResource
+	Namespaced bool
+	Verbs      []string
+	// Singular, ShortNames and Categories are the other names that kubectl takes.
+	Singular               string
+	ShortNames, Categories []string
+}
+
+// Watchable reports whether the resource can be listed and watched. That is false
+// for kinds that are never stored, such as reviews.
+func (r Resource) Watchable() bool {
+	return slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch")
+}
+
+// Kinds is one answer of the discovery API. It never changes.
+type Kinds struct {
+	// versions has the preferred one first.
+	versions map[schema.GroupKind][]Resource
+	// order is that of the groups' priority.
+	order  []schema.GroupKind
+	failed map[schema.GroupVersion]error
+}
+
+func newKinds(groups []*metav1.APIGroup, lists []*metav1.APIResourceList, failed map[schema.GroupVersion]error) *Kinds {
+	served := make(map[string][]metav1.APIResource, len(lists))
+	for _, list := range lists {
+		served[list.GroupVersion] = list.APIResources
+	}
+	kinds := &Kinds{versions: map[schema.GroupKind][]Resource{}, failed: failed}
+	for _, group := range groups {
+		for _, version := range group.Versions { // In order of preference.
+			kinds.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, served[version.GroupVersion])
+		}
+	}
+	return kinds
+}
+
+func (k *Kinds) add(version schema.GroupVersion, resources []metav1.APIResource) {
+	slices.SortFunc(resources, func(a, b metav1.APIResource) int { return strings.Compare(a.Name, b.Name) })
+	for _, resource := range resources {
+		if isSubresource := strings.Contains(resource.Name, "/"); isSubresource {
+			continue
+		}
+		kind := schema.GroupKind{Group: version.Group, Kind: resource.Kind}
+		if len(k.versions[kind]) == 0 {
+			k.order = append(k.order, kind)
+		}
+		k.versions[kind] = append(k.versions[kind], Resource{
+			GroupVersionResource: version.WithResource(resource.Name),
+			Namespaced:           resource.Namespaced,
+			Verbs:                resource.Verbs, Singular: resource.SingularName, ShortNames: resource.ShortNames, Categories: resource.Categories,
+		})
+	}
+}
+
+// Empty holds until discovery has answered for the first time.
+func (k *Kinds) Empty() bool { return len(k.order) == 0 && len(k.failed) == 0 }
+
+// Find returns where a kind is served, in its preferred version if it names none.
+func (k *Kinds) Find(kind schema.GroupVersionKind) (Resource, bool) {
+	for _, resource := range k.versions[kind.GroupKind()] {
+		if kind.Version == "" || kind.Version == resource.Version {
+			return resource, true
+		}
+	}
+	return Resource{}, false
+}
+
+// Preferred yields every kind once, in the order in which kubectl resolves a name.
+func (k *Kinds) Preferred() iter.Seq2[schema.GroupKind, Resource] {
+	return func(yield func(schema.GroupKind, Resource) bool) {
+		for _, kind := range k.order {
+			if !yield(kind, k.versions[kind][0]) {
+				return
+			}
+		}
+	}
+}
+
+// FailedGroups returns, in order, the groups of which a version did not answer.
+func (k *Kinds) FailedGroups() []string {
+	var groups []string
+	for version := range k.failed {
+		groups = append(groups, version.Group)
+	}
+	slices.Sort(groups)
+	return slices.Compact(groups)
+}
+
+// GroupFailure returns an error if a version of the group did not answer. A
+// kind of that group may then exist although Find does not find it.
+func (k *Kinds) GroupFailure(group string) error {
+	var first schema.GroupVersion
+	for version := range k.failed {
+		if version.Group == group && (first.Empty() || version.Version < first.Version) {
+			first = version
+		}
+	}
+	if first.Empty() {
+		return nil
+	}
+	cause := k.failed[first]
+	if _, stale := errors.AsType[discovery.StaleGroupVersionError](cause); stale {
+		cause = fmt.Errorf("the APIService %s.%s is not available", first.Version, group)
+	}
+	return fmt.Errorf("discover the kinds of %s: %w", first, cause)
 }

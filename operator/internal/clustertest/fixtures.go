@@ -2,6 +2,8 @@ package clustertest
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -37,7 +39,7 @@ func (c *Cluster) As(user string, groups ...string) *rest.Config {
 func (c *Cluster) StartManager(t testing.TB, config *rest.Config, setUp func(manager.Manager) error) (stop func()) {
 	t.Helper()
 	mgr, err := manager.New(config, manager.Options{
-		Scheme: c.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, GracefulShutdownTimeout: new(Patience),
+		Scheme: c.Scheme(), Metrics: metricsserver.Options{BindAddress: "0"}, GracefulShutdownTimeout: new(Timeout),
 	})
 	require.NoError(t, err)
 	require.NoError(t, setUp(mgr))
@@ -55,7 +57,7 @@ func (c *Cluster) StartManager(t testing.TB, config *rest.Config, setUp func(man
 // Eventually repeats check until its assertions hold.
 func Eventually(t testing.TB, check func(c *assert.CollectT)) {
 	t.Helper()
-	require.EventuallyWithT(t, check, Patience, 25*time.Millisecond)
+	require.EventuallyWithT(t, check, Timeout, 25*time.Millisecond)
 }
 
 // Edit reads object again, calls change and writes it, until no other writer comes between.
@@ -105,4 +107,15 @@ func Pod(namespace, name, app string) *corev1.Pod {
 // Only returns a namespace filter that allows one.
 func Only(allowed string) func(string) bool {
 	return func(namespace string) bool { return namespace == allowed }
+}
+
+// WidgetCRD returns the manifest of a kind Widget in group, served as v1 and
+// v1beta1, with any content and a status subresource.
+func WidgetCRD(group, scope string) json.RawMessage {
+	const version = `{"name": %q, "served": true, "storage": %t, "subresources": {"status": {}},
+		"schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}`
+	return fmt.Appendf(nil, `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+		"metadata": {"name": "widgets.%s"},
+		"spec": {"group": %[1]q, "scope": %q, "names": {"kind": "Widget", "plural": "widgets"}, "versions": [%s, %s]}}`,
+		group, scope, fmt.Sprintf(version, "v1", true), fmt.Sprintf(version, "v1beta1", false))
 }

@@ -14,10 +14,10 @@ import (
 	appv1 "github.com/appbahn/tunnel/operator/api/v1"
 )
 
-// notOursError means that an App's name is taken by an object it does not own.
-type notOursError struct{ kind, name string }
+// notOwnedError means that an App's name is taken by an object it does not own.
+type notOwnedError struct{ kind, name string }
 
-func (e notOursError) Error() string {
+func (e notOwnedError) Error() string {
 	return fmt.Sprintf("%s %s exists and does not belong to this App; delete it, or give the App another name", e.kind, e.name)
 }
 
@@ -43,10 +43,11 @@ type child[T any] interface {
 	client.Object
 }
 
-// ensure gives the App's child of one kind the shape that it should have. It
+// createOrUpdate reads the App's child of one kind, has mutate set what it
+// should hold, and writes it if that differs. It
 // updates and does not apply, since that also removes what others have added
 // and cannot merge into an object that somebody creates at the same moment.
-func ensure[T any, P child[T]](ctx context.Context, r *reconciler, app *appv1.App, shape func(P)) (P, error) {
+func createOrUpdate[T any, P child[T]](ctx context.Context, r *reconciler, app *appv1.App, mutate func(P)) (P, error) {
 	kind, key := reflect.TypeFor[T]().Name(), client.ObjectKeyFromObject(app)
 	object := P(new(T))
 	err := r.children.Get(ctx, key, object)
@@ -59,13 +60,13 @@ func ensure[T any, P child[T]](ctx context.Context, r *reconciler, app *appv1.Ap
 		return nil, writeError{kind, err}
 	}
 	if !missing && !belongsTo(object, app) {
-		return nil, notOursError{kind, app.Name}
+		return nil, notOwnedError{kind, app.Name}
 	}
 
 	leftover := !missing && !metav1.IsControlledBy(object, app)
 	before := object.DeepCopyObject()
-	claim(object, app)
-	shape(object)
+	setOwner(object, app)
+	mutate(object)
 	switch {
 	case missing:
 		err = r.writer.Create(ctx, object)
@@ -83,14 +84,16 @@ func ensure[T any, P child[T]](ctx context.Context, r *reconciler, app *appv1.Ap
 	return object, nil
 }
 
-// belongsTo leaves out the UID, so that an App that is deleted and created
+// belongsTo reports whether an App of this name controls the object.
+// It leaves out the UID, so that an App that is deleted and created
 // again need not wait for the garbage collector.
 func belongsTo(object client.Object, app *appv1.App) bool {
 	owner := metav1.GetControllerOfNoCopy(object)
 	return owner != nil && owner.APIVersion == appv1.GroupVersion.String() && owner.Kind == appv1.Kind && owner.Name == app.Name
 }
 
-func claim(object client.Object, app *appv1.App) {
+// setOwner gives a child the App's name, labels and controller reference.
+func setOwner(object client.Object, app *appv1.App) {
 	object.SetNamespace(app.Namespace)
 	object.SetName(app.Name)
 	object.SetLabels(labels.Merge(object.GetLabels(), childLabels(app)))
@@ -102,7 +105,8 @@ func claim(object client.Object, app *appv1.App) {
 	object.SetOwnerReferences([]metav1.OwnerReference{*ours})
 }
 
-// childLabels takes none of the App's own, among which is the one that marks
+// childLabels returns the labels of an App's children and pods.
+// It takes none of the App's own, among which is the one that marks
 // an object as applied through the tunnel.
 func childLabels(app *appv1.App) map[string]string {
 	return map[string]string{appv1.AppLabel: app.Name, "app.kubernetes.io/name": app.Name}

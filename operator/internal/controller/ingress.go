@@ -15,8 +15,9 @@ import (
 // classAnnotation tells a class from the admin config apart from the cluster's default.
 const classAnnotation = "tunnel.appbahn.eu/ingress-class"
 
-func (r *reconciler) convergeIngress(ctx context.Context, app *appv1.App, status *appv1.AppStatus) error {
-	config, err := r.Snapshots.AdminConfig(ctx)
+// reconcileIngress writes or removes the App's Ingress, and sets the URL in status.
+func (r *reconciler) reconcileIngress(ctx context.Context, app *appv1.App, status *appv1.AppStatus) error {
+	config, err := r.configs.AdminConfig(ctx)
 	switch {
 	case err != nil:
 		return err
@@ -27,8 +28,8 @@ func (r *reconciler) convergeIngress(ctx context.Context, app *appv1.App, status
 		status.URL = ""
 		return r.removeIngress(ctx, app)
 	}
-	ingress, err := ensure(ctx, r, app, func(i *networkingv1.Ingress) { shapeIngress(i, app, *config) })
-	if errors.As(err, new(notOursError)) {
+	ingress, err := createOrUpdate(ctx, r, app, func(i *networkingv1.Ingress) { mutateIngress(i, app, *config) })
+	if errors.As(err, new(notOwnedError)) {
 		status.URL = ""
 	}
 	if err != nil {
@@ -42,13 +43,14 @@ func (r *reconciler) convergeIngress(ctx context.Context, app *appv1.App, status
 	return nil
 }
 
-// host is unique because neither name can hold a dot. With a hyphen between
+// host returns the App's public name. It is unique
+// because neither name can hold a dot. With a hyphen between
 // them, a-b in namespace c would collide with a in namespace b-c.
 func host(app *appv1.App, config protocol.AdminConfig) string {
 	return app.Name + "." + app.Namespace + "." + config.BaseDomain
 }
 
-func shapeIngress(ingress *networkingv1.Ingress, app *appv1.App, config protocol.AdminConfig) {
+func mutateIngress(ingress *networkingv1.Ingress, app *appv1.App, config protocol.AdminConfig) {
 	class := ingress.Spec.IngressClassName
 	if config.IngressClassName != "" {
 		class = new(config.IngressClassName)
@@ -72,6 +74,7 @@ func shapeIngress(ingress *networkingv1.Ingress, app *appv1.App, config protocol
 	}
 }
 
+// removeIngress deletes the Ingress of the App's name, if it is the App's.
 func (r *reconciler) removeIngress(ctx context.Context, app *appv1.App) error {
 	var ingress networkingv1.Ingress
 	if err := r.children.Get(ctx, client.ObjectKeyFromObject(app), &ingress); err != nil || !belongsTo(&ingress, app) {

@@ -44,7 +44,7 @@ func startWithShippedRights(t *testing.T) *fixture {
 	}))
 	f.snapshots = snapshot.NewStore(cluster, f.namespace, slog.New(slog.DiscardHandler))
 	cluster.StartManager(t, cluster.As(name.Name), func(mgr manager.Manager) error {
-		return Add(mgr, Config{Snapshots: f.snapshots, Allowed: clustertest.Only(f.namespace)})
+		return Add(mgr, f.snapshots, clustertest.Only(f.namespace))
 	})
 	return f
 }

@@ -41,7 +41,7 @@ func start(t *testing.T) *fixture {
 func (f *fixture) run() {
 	f.snapshots = snapshot.NewStore(cluster, f.namespace, slog.New(slog.DiscardHandler))
 	f.stop = cluster.StartManager(f.t, cluster.Config, func(mgr manager.Manager) error {
-		return Add(mgr, Config{Snapshots: f.snapshots, Allowed: clustertest.Only(f.namespace)})
+		return Add(mgr, f.snapshots, clustertest.Only(f.namespace))
 	})
 }
 

@@ -40,7 +40,7 @@ func TestAnObjectOfTheSameNameIsLeftAlone(t *testing.T) {
 func TestAnAppGoesOnOnceAnUnwatchedObstacleIsGone(t *testing.T) {
 	f := start(t)
 	theirs := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "web"}}
-	shapeDeployment(theirs, clustertest.App(f.namespace, "other"))
+	mutateDeployment(theirs, clustertest.App(f.namespace, "other"))
 	require.NoError(t, cluster.Create(t.Context(), theirs))
 	app := f.create("web", nil)
 	awaitVerdict(t, app, appv1.ConditionStalled, "NameConflict", "Deployment web")

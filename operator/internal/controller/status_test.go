@@ -51,7 +51,7 @@ func TestAnAppIsReadyOnlyWhenItsPresentSpecRuns(t *testing.T) {
 	awaitVerdict(t, app, appv1.ConditionReconciling, appv1.ReasonProgressing, "2 up to date")
 }
 
-func TestTheDeploymentsTroubleIsTheApps(t *testing.T) {
+func TestTheDeploymentsProblemIsTheApps(t *testing.T) {
 	app := start(t).create("web", nil)
 	rollOut(t, app, 0, appsv1.DeploymentCondition{Type: appsv1.DeploymentReplicaFailure, Status: "True", Message: "violates PodSecurity"})
 	awaitVerdict(t, app, appv1.ConditionReconciling, "ReplicaFailure", "violates PodSecurity")
@@ -61,7 +61,7 @@ func TestTheDeploymentsTroubleIsTheApps(t *testing.T) {
 	requireKstatus(t, app, kstatus.FailedStatus)
 }
 
-func TestAPodsTroubleIsTheApps(t *testing.T) {
+func TestAPodsProblemIsTheApps(t *testing.T) {
 	f := start(t)
 	app, pod := f.create("web", nil), clustertest.Pod(f.namespace, "web-7c9f8d6b5-x2x4z", "web")
 	rollOut(t, app, 0)

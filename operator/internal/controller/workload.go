@@ -13,7 +13,7 @@ import (
 	appv1 "github.com/appbahn/tunnel/operator/api/v1"
 )
 
-// The shapes below spell out the API server's defaults, so that a child that
+// The mutate functions below spell out the API server's defaults, so that a child that
 // is in order compares equal and costs no write.
 
 const (
@@ -27,7 +27,7 @@ const (
 	restartAnnotation = "kubectl.kubernetes.io/restartedAt"
 )
 
-func shapeDeployment(deployment *appsv1.Deployment, app *appv1.App) {
+func mutateDeployment(deployment *appsv1.Deployment, app *appv1.App) {
 	metav1.SetMetaDataAnnotation(&deployment.ObjectMeta, generationAnnotation, strconv.FormatInt(app.Generation, 10))
 	pod := metav1.ObjectMeta{Labels: childLabels(app)}
 	if at, restarted := deployment.Spec.Template.Annotations[restartAnnotation]; restarted {
@@ -123,7 +123,7 @@ func envVar(variable appv1.EnvVar) corev1.EnvVar {
 
 func port(spec appv1.AppSpec) int32 { return cmp.Or(spec.Port, appv1.DefaultPort) }
 
-func shapeService(service *corev1.Service, app *appv1.App) {
+func mutateService(service *corev1.Service, app *appv1.App) {
 	assigned := service.Spec
 	service.Spec = corev1.ServiceSpec{
 		Type:     corev1.ServiceTypeClusterIP,

@@ -84,15 +84,15 @@ func TestChildrenInOrderNeedNoWrite(t *testing.T) {
 	config := protocol.AdminConfig{BaseDomain: "apps.example", IngressClassName: "edge"}
 	f.configure(config)
 	app := f.create("web", everyField)
-	requireUnchanged(t, app, func(d *appsv1.Deployment) { shapeDeployment(d, app) })
-	requireUnchanged(t, app, func(s *corev1.Service) { shapeService(s, app) })
-	requireUnchanged(t, app, func(i *networkingv1.Ingress) { shapeIngress(i, app, config) })
+	requireUnchanged(t, app, func(d *appsv1.Deployment) { mutateDeployment(d, app) })
+	requireUnchanged(t, app, func(s *corev1.Service) { mutateService(s, app) })
+	requireUnchanged(t, app, func(i *networkingv1.Ingress) { mutateIngress(i, app, config) })
 }
 
 func requireUnchanged[T any, P child[T]](t *testing.T, app *appv1.App, shape func(P)) {
 	stored := await[T, P](t, app, nil)
 	shaped := stored.DeepCopyObject().(P)
-	claim(shaped, app)
+	setOwner(shaped, app)
 	shape(shaped)
 	require.True(t, equality.Semantic.DeepEqual(stored, shaped), "stored %v\nshaped %v", stored, shaped)
 }

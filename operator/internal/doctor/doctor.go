@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/operator/internal/report"
 	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/operator/tunnel"
@@ -32,21 +33,21 @@ const (
 	// maxFindings keeps * without its RBAC from filling the screen.
 	maxFindings = 20
 
-	grantRemedy = "Grant it in the ClusterRole appbahn-operator-kinds, or take the kind out of OPERATOR_ALLOWED_KINDS."
+	grantRemedy = "Grant it in the ClusterRole appbahn-operator-kinds, or take the kind out of Options.AllowedKinds."
 )
 
 // Kinds checks each kind that the settings allow, as the user of config. A kind
 // that cannot be mirrored fails, and one that cannot be written is a warning.
 func Kinds(ctx context.Context, config *rest.Config, settings scope.Settings) []tunnel.Finding {
-	findings, err := examine(ctx, config, settings)
+	findings, err := checkKinds(ctx, config, settings)
 	if err != nil {
 		return []tunnel.Finding{finding(tunnel.VerdictFailed, "Run this where the operator runs, with its settings.", "%v", err)}
 	}
-	// Failures come first, so that a cut never hides the verdict.
+	// Failures come first, so that a cut never hides one.
 	slices.SortStableFunc(findings, func(a, b tunnel.Finding) int { return rank(a) - rank(b) })
 	if len(findings) > maxFindings {
-		rest := findings[maxFindings:]
-		return append(findings[:maxFindings:maxFindings], finding(rest[0].Verdict, "", "and %d more", len(rest)))
+		omitted := findings[maxFindings:]
+		return append(findings[:maxFindings:maxFindings], finding(omitted[0].Verdict, "", "and %d more", len(omitted)))
 	}
 	return findings
 }
@@ -62,7 +63,8 @@ func finding(verdict tunnel.Verdict, remedy, format string, args ...any) tunnel.
 	return tunnel.Finding{Check: check, Verdict: verdict, Detail: fmt.Sprintf(format, args...), Remedy: remedy}
 }
 
-type examiner struct {
+// checker checks one kind at a time against the API server.
+type checker struct {
 	objects dynamic.Interface
 	reviews authorization.SelfSubjectAccessReviewInterface
 	rules   *scope.Rules
@@ -70,7 +72,8 @@ type examiner struct {
 	namespaces []string
 }
 
-func examine(ctx context.Context, config *rest.Config, settings scope.Settings) ([]tunnel.Finding, error) {
+// checkKinds returns the findings in no order. An error means that no kind could be checked.
+func checkKinds(ctx context.Context, config *rest.Config, settings scope.Settings) ([]tunnel.Finding, error) {
 	rules, err := scope.New(settings)
 	if err != nil {
 		return nil, err
@@ -87,56 +90,56 @@ func examine(ctx context.Context, config *rest.Config, settings scope.Settings) 
 	if err != nil {
 		return nil, err
 	}
-	e := &examiner{objects: objects, reviews: reviews.SelfSubjectAccessReviews(), rules: rules}
+	c := &checker{objects: objects, reviews: reviews.SelfSubjectAccessReviews(), rules: rules}
 	if !strings.Contains(strings.Join(settings.AllowedNamespaces, ","), "*") {
-		e.namespaces = slices.DeleteFunc(slices.Clone(settings.AllowedNamespaces), func(name string) bool { return !rules.AllowsNamespace(name) })
+		c.namespaces = slices.DeleteFunc(slices.Clone(settings.AllowedNamespaces), func(name string) bool { return !rules.AllowsNamespace(name) })
 	}
 
 	var findings []tunnel.Finding
 	for _, group := range report.BrokenGroups(rules, kinds) {
 		findings = append(findings, finding(tunnel.VerdictFailed,
-			"Mend or remove that APIService. If no allowed kind is in the group, write each as KIND.GROUP in OPERATOR_ALLOWED_KINDS.",
+			"Repair or remove that APIService. If no allowed kind is in the group, write each as KIND.GROUP in Options.AllowedKinds.",
 			"%s: %s", group.GroupKind(), group.Error))
 	}
-	faults, mirrored := e.checkAll(ctx, kinds)
-	findings = slices.Concat(findings, faults, unserved(settings.Kinds, kinds))
+	problems, mirrored := c.checkAll(ctx, kinds)
+	findings = slices.Concat(findings, problems, unserved(settings.Kinds, kinds))
 	if len(findings) == 0 {
 		findings = append(findings, finding(tunnel.VerdictOK, "", "may read and write what is allowed (%d in all)", mirrored))
 	}
 	return findings, nil
 }
 
-// checkAll returns the faults of the mirrored kinds, and how many kinds those are.
-func (e *examiner) checkAll(ctx context.Context, kinds *catalog.Kinds) (faults []tunnel.Finding, mirrored int) {
+// checkAll returns the problems of the mirrored kinds, and how many kinds those are.
+func (c *checker) checkAll(ctx context.Context, kinds *catalog.Kinds) (problems []tunnel.Finding, mirrored int) {
 	var results []*[]tunnel.Finding
 	var checks errgroup.Group
 	checks.SetLimit(concurrentChecks)
 	for kind, resource := range kinds.Preferred() {
-		if report.Mirrors(e.rules, kind, resource) {
+		if report.Mirrors(c.rules, kind, resource) {
 			result := new([]tunnel.Finding)
 			results = append(results, result)
 			checks.Go(func() error {
-				*result = e.checkKind(ctx, kind, resource)
+				*result = c.checkKind(ctx, kind, resource)
 				return nil
 			})
 		}
 	}
-	_ = checks.Wait() // Each fault is a finding.
+	_ = checks.Wait() // Each problem is a finding.
 	for _, result := range results {
-		faults = append(faults, *result...)
+		problems = append(problems, *result...)
 	}
-	return faults, len(results)
+	return problems, len(results)
 }
 
-func (e *examiner) checkKind(ctx context.Context, kind schema.GroupKind, resource catalog.Resource) []tunnel.Finding {
-	if err := e.listAndWatch(ctx, resource); err != nil {
+func (c *checker) checkKind(ctx context.Context, kind schema.GroupKind, resource catalog.Resource) []tunnel.Finding {
+	if err := c.listAndWatch(ctx, resource); err != nil {
 		remedy := "Check the API server, and the kind's conversion webhook or APIService if it has one."
 		if apierrors.IsForbidden(err) {
 			remedy = grantRemedy
 		}
 		return []tunnel.Finding{finding(tunnel.VerdictFailed, remedy, "%s cannot be mirrored: %v", kind, err)}
 	}
-	if !e.rules.AllowsKind(kind) { // An App is mirrored even so.
+	if !c.rules.AllowsKind(kind) { // An App is mirrored even so.
 		return nil
 	}
 	var denied []string
@@ -144,7 +147,7 @@ func (e *examiner) checkKind(ctx context.Context, kind schema.GroupKind, resourc
 		if !slices.Contains(resource.Verbs, verb) {
 			continue
 		}
-		allowed, err := e.may(ctx, verb, resource)
+		allowed, err := c.isAllowed(ctx, verb, resource)
 		if err != nil {
 			return []tunnel.Finding{finding(tunnel.VerdictWarning, "", "%s: cannot ask for the operator's rights: %v", kind, err)}
 		}
@@ -160,9 +163,9 @@ func (e *examiner) checkKind(ctx context.Context, kind schema.GroupKind, resourc
 }
 
 // listAndWatch makes the mirror's own two requests, since more than RBAC can break them.
-func (e *examiner) listAndWatch(ctx context.Context, resource catalog.Resource) error {
-	client := e.objects.Resource(resource.GroupVersionResource)
-	options := metav1.ListOptions{LabelSelector: scope.ManagedLabel + "=" + scope.ManagedValue, Limit: 1}
+func (c *checker) listAndWatch(ctx context.Context, resource catalog.Resource) error {
+	client := c.objects.Resource(resource.GroupVersionResource)
+	options := metav1.ListOptions{LabelSelector: ownership.Tunnel.Selector(), Limit: 1}
 	list, err := client.List(ctx, options)
 	if err != nil {
 		return err
@@ -175,19 +178,19 @@ func (e *examiner) listAndWatch(ctx context.Context, resource catalog.Resource) 
 	return nil
 }
 
-// may reports whether RBAC grants a verb in the whole cluster, or else in each allowed namespace.
-func (e *examiner) may(ctx context.Context, verb string, resource catalog.Resource) (bool, error) {
+// isAllowed reports whether RBAC grants a verb in the whole cluster, or else in each allowed namespace.
+func (c *checker) isAllowed(ctx context.Context, verb string, resource catalog.Resource) (bool, error) {
 	ask := func(namespace string) (bool, error) {
-		review, err := e.reviews.Create(ctx, &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
+		review, err := c.reviews.Create(ctx, &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
 			ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: verb, Group: resource.Group, Resource: resource.Resource},
 		}}, metav1.CreateOptions{})
 		return err == nil && review.Status.Allowed, err
 	}
 	allowed, err := ask(metav1.NamespaceAll)
-	if allowed || err != nil || !resource.Namespaced || len(e.namespaces) == 0 {
+	if allowed || err != nil || !resource.Namespaced || len(c.namespaces) == 0 {
 		return allowed, err
 	}
-	for _, namespace := range e.namespaces {
+	for _, namespace := range c.namespaces {
 		if allowed, err := ask(namespace); !allowed {
 			return false, err
 		}
@@ -197,7 +200,7 @@ func (e *examiner) may(ctx context.Context, verb string, resource catalog.Resour
 
 // unserved warns of the entries that match no kind, which may be misspelt.
 func unserved(entries []string, kinds *catalog.Kinds) []tunnel.Finding {
-	idle := slices.DeleteFunc(slices.Clone(entries), func(entry string) bool {
+	unmatched := slices.DeleteFunc(slices.Clone(entries), func(entry string) bool {
 		rules, err := scope.New(scope.Settings{Kinds: []string{entry}})
 		for kind := range kinds.Preferred() {
 			if err == nil && rules.AllowsKind(kind) {
@@ -206,9 +209,9 @@ func unserved(entries []string, kinds *catalog.Kinds) []tunnel.Finding {
 		}
 		return false
 	})
-	if len(idle) == 0 {
+	if len(unmatched) == 0 {
 		return nil
 	}
-	return []tunnel.Finding{finding(tunnel.VerdictWarning, "Check the spelling in OPERATOR_ALLOWED_KINDS, or install the CRD.",
-		"allowed, but not served by this cluster: %s", strings.Join(idle, ", "))}
+	return []tunnel.Finding{finding(tunnel.VerdictWarning, "Check the spelling in Options.AllowedKinds, or install the CRD.",
+		"allowed, but not served by this cluster: %s", strings.Join(unmatched, ", "))}
 }

@@ -15,16 +15,18 @@ type Reader[T any] struct {
 
 	mu      sync.Mutex
 	running bool
-	next    *flight[T]
+	next    *call[T]
 }
 
-type flight[T any] struct {
+// call is one read and its result.
+type call[T any] struct {
 	done  chan struct{}
 	value T
 	err   error
 }
 
-// NewReader gives each read its own timeout, since it outlives any one caller.
+// NewReader returns a reader that gives each read its own timeout, since
+// it outlives any one caller.
 func NewReader[T any](timeout time.Duration, read func(context.Context) (T, error)) *Reader[T] {
 	return &Reader[T]{read: read, timeout: timeout}
 }
@@ -41,11 +43,12 @@ func (r *Reader[T]) Read(ctx context.Context) (T, error) {
 	}
 }
 
-func (r *Reader[T]) join() *flight[T] {
+// join returns the next read, and makes sure that it will run.
+func (r *Reader[T]) join() *call[T] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.next == nil {
-		r.next = &flight[T]{done: make(chan struct{})}
+		r.next = &call[T]{done: make(chan struct{})}
 	}
 	if !r.running {
 		r.running = true
@@ -54,6 +57,7 @@ func (r *Reader[T]) join() *flight[T] {
 	return r.next
 }
 
+// serve runs reads for as long as callers wait for one.
 func (r *Reader[T]) serve() {
 	for current := r.take(); current != nil; current = r.take() {
 		ctx, cancel := context.WithTimeout(context.Background(), r.timeout)
@@ -63,7 +67,7 @@ func (r *Reader[T]) serve() {
 	}
 }
 
-func (r *Reader[T]) take() *flight[T] {
+func (r *Reader[T]) take() *call[T] {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	next := r.next

@@ -40,7 +40,7 @@ func New(client typedcorev1.SecretsGetter, namespace string) *Secret {
 	return &Secret{secrets: client.Secrets(namespace), namespace: namespace}
 }
 
-// Load never writes.
+// Load returns the stored keys, or none. It never writes.
 func (s *Secret) Load(ctx context.Context) (tunnel.Keys, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -48,8 +48,8 @@ func (s *Secret) Load(ctx context.Context) (tunnel.Keys, error) {
 	return keys, err
 }
 
-// Update writes on condition of the version that it read, so that of two
-// pods that race, the loser sees the winner's key.
+// Update stores what change returns, on condition of the version that it read.
+// So of two pods that race, the loser sees the winner's key.
 func (s *Secret) Update(ctx context.Context, change func(tunnel.Keys) tunnel.Keys) (tunnel.Keys, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -75,7 +75,7 @@ func (s *Secret) Update(ctx context.Context, change func(tunnel.Keys) tunnel.Key
 // String names the Secret in messages.
 func (s *Secret) String() string { return "the Secret " + s.namespace + "/" + secretName }
 
-// read returns a Secret with no resourceVersion if there is none.
+// read returns the Secret and its keys. If there is none, it returns a new one with no resourceVersion.
 func (s *Secret) read(ctx context.Context) (*corev1.Secret, tunnel.Keys, error) {
 	secret, err := s.secrets.Get(ctx, secretName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -116,7 +116,7 @@ func parse(secret *corev1.Secret, entry string) (*rsa.PrivateKey, error) {
 	return key, nil
 }
 
-// encode keeps the text of a key that has not changed, as its owner wrote it.
+// encode returns the Secret's new data. It keeps the text of a key that has not changed, as its owner wrote it.
 func encode(old map[string][]byte, stored, keys tunnel.Keys) (map[string][]byte, error) {
 	data := map[string][]byte{}
 	maps.Copy(data, old)
@@ -141,11 +141,23 @@ func setEntry(data map[string][]byte, entry string, stored, key *rsa.PrivateKey)
 	return err
 }
 
-// Mending is a store whose Load also puts a missing or wrong public-key
-// right, since the platform approves the local cluster by that entry.
-type Mending struct{ *Secret }
+// Repairing is a store whose Load also rewrites a missing or wrong
+// public-key, since the platform approves the local cluster by that entry.
+type Repairing struct{ *Secret }
 
-// Load creates no key.
-func (m Mending) Load(ctx context.Context) (tunnel.Keys, error) {
-	return m.Update(ctx, func(stored tunnel.Keys) tunnel.Keys { return stored })
+// Load returns the stored keys, and creates none.
+func (r Repairing) Load(ctx context.Context) (tunnel.Keys, error) {
+	return r.Update(ctx, func(stored tunnel.Keys) tunnel.Keys { return stored })
+}
+
+// ClusterUID returns the UID of kube-system, which lasts as long as the
+// cluster does and, unlike a key, does not survive being copied.
+func ClusterUID(ctx context.Context, client typedcorev1.NamespacesGetter) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	namespace, err := client.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return "", fmt.Errorf("read the cluster's UID from Kubernetes: %w", err)
+	}
+	return string(namespace.UID), nil
 }

@@ -82,7 +82,7 @@ func TestPodsThatRaceEndWithOneKey(t *testing.T) {
 
 func TestLoadingCreatesNothing(t *testing.T) {
 	store, secret := newStore(t, nil)
-	for _, loader := range []tunnel.KeyStore{store, keystore.Mending{Secret: store}} {
+	for _, loader := range []tunnel.KeyStore{store, keystore.Repairing{Secret: store}} {
 		keys, err := loader.Load(t.Context())
 		require.NoError(t, err)
 		require.Zero(t, keys)
@@ -125,13 +125,13 @@ func TestThePublicKeyFollowsARotation(t *testing.T) {
 	}, stored(t, secret))
 }
 
-func TestAKeySavedOnWindowsIsKeptAndItsPublicHalfMended(t *testing.T) {
+func TestAKeySavedOnWindowsIsKeptAndItsPublicHalfRepaired(t *testing.T) {
 	key, text := newKey(t)
 	other, _ := newKey(t)
 	saved := append([]byte("\ufeff"), bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n"))...)
 	store, secret := newStore(t, map[string][]byte{"private-key": saved, "public-key": token.EncodePublicKey(&other.PublicKey)})
 
-	keys, err := keystore.Mending{Secret: store}.Load(t.Context())
+	keys, err := keystore.Repairing{Secret: store}.Load(t.Context())
 	require.NoError(t, err)
 	require.True(t, key.Equal(keys.Current))
 	require.Equal(t, map[string][]byte{"private-key": saved, "public-key": token.EncodePublicKey(&key.PublicKey)}, stored(t, secret))

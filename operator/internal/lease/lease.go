@@ -31,15 +31,15 @@ var errStandby = errors.New("this operator does not hold the Lease yet")
 type Lease struct {
 	resourcelock.LeaseLock
 	holder *fresh.Reader[string]
-	// led turns true once this process has taken the Lease.
-	led atomic.Bool
-	// foreign is whether the elector's last read showed another holder.
-	foreign  atomic.Bool
-	loseOnce sync.Once
-	lost     chan struct{}
+	// acquired turns true once this process has taken the Lease.
+	acquired atomic.Bool
+	// heldByOther is whether the elector's last read showed another holder.
+	heldByOther atomic.Bool
+	lostOnce    sync.Once
+	lost        chan struct{}
 }
 
-// New needs an identity that no other process has ever used.
+// New returns a lock that is not held yet. No other process may ever have used the identity.
 func New(client coordinationv1.LeasesGetter, namespace, name, identity string) *Lease {
 	l := &Lease{
 		LeaseLock: resourcelock.LeaseLock{
@@ -61,7 +61,7 @@ func (l *Lease) Check(ctx context.Context) error {
 		return ErrLost
 	default:
 	}
-	led := l.led.Load()
+	acquired := l.acquired.Load()
 	holder, err := l.holder.Read(ctx)
 	switch {
 	case apierrors.IsNotFound(err):
@@ -70,10 +70,10 @@ func (l *Lease) Check(ctx context.Context) error {
 		return fmt.Errorf("read the operator's Lease: %w", err)
 	case holder == l.Identity():
 		return nil
-	case !led:
+	case !acquired:
 		return errStandby
 	}
-	l.lose()
+	l.markLost()
 	return ErrLost
 }
 
@@ -85,41 +85,42 @@ func (l *Lease) readHolder(ctx context.Context) (string, error) {
 	return ptr.Deref(lease.Spec.HolderIdentity, ""), nil
 }
 
-// Get serves the elector, which on seeing another holder would go on leading
-// until its renew deadline, and keep taking the stream from the new leader.
+// Get reads the Lease for the elector, and counts it as lost if another holds it.
+// The elector alone would go on leading until its renew deadline, and keep
+// taking the stream from the new leader.
 func (l *Lease) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	led := l.led.Load()
+	acquired := l.acquired.Load()
 	record, raw, err := l.LeaseLock.Get(ctx)
-	foreign := err == nil && record.HolderIdentity != l.Identity()
-	l.foreign.Store(foreign)
-	if led && foreign {
-		l.lose()
+	heldByOther := err == nil && record.HolderIdentity != l.Identity()
+	l.heldByOther.Store(heldByOther)
+	if acquired && heldByOther {
+		l.markLost()
 	}
 	return record, raw, err
 }
 
-// Update serves the elector, which as it stops would release the Lease even
-// after a successor has taken it.
+// Update writes the Lease for the elector. It skips the release that the elector
+// makes as it stops, if a successor has taken the Lease.
 func (l *Lease) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	if record.HolderIdentity == "" && l.foreign.Load() {
+	if record.HolderIdentity == "" && l.heldByOther.Load() {
 		return nil
 	}
-	return l.noteWrite(record, l.LeaseLock.Update(ctx, record))
+	return l.recordWrite(record, l.LeaseLock.Update(ctx, record))
 }
 
-// Create serves the elector.
+// Create writes a new Lease for the elector.
 func (l *Lease) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.noteWrite(record, l.LeaseLock.Create(ctx, record))
+	return l.recordWrite(record, l.LeaseLock.Create(ctx, record))
 }
 
-func (l *Lease) noteWrite(record resourcelock.LeaderElectionRecord, err error) error {
+func (l *Lease) recordWrite(record resourcelock.LeaderElectionRecord, err error) error {
 	if err == nil && record.HolderIdentity == l.Identity() {
-		l.led.Store(true)
+		l.acquired.Store(true)
 	}
 	return err
 }
 
-func (l *Lease) lose() { l.loseOnce.Do(func() { close(l.lost) }) }
+func (l *Lease) markLost() { l.lostOnce.Do(func() { close(l.lost) }) }
 
 // Start runs once elected. It stops the Manager as soon as the Lease is known to be lost.
 func (l *Lease) Start(ctx context.Context) error {

@@ -53,7 +53,7 @@ func TestALeaderStopsWhenItsElectorSeesAnotherHolder(t *testing.T) {
 	require.Eventually(t, func() bool {
 		_, _, err := lock.Get(t.Context())
 		return err == nil && len(stopped) == 1
-	}, clustertest.Patience, 10*time.Millisecond)
+	}, clustertest.Timeout, 10*time.Millisecond)
 	require.ErrorIs(t, <-stopped, lease.ErrLost)
 }
 

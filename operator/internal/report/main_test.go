@@ -27,6 +27,7 @@ import (
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/operator/internal/report"
 	"github.com/appbahn/tunnel/operator/internal/scope"
 	"github.com/appbahn/tunnel/protocol"
@@ -94,7 +95,7 @@ func (f *fixture) hear(ref protocol.ObjectRef) {
 
 func (f *fixture) eventually(check func(*assert.CollectT)) {
 	f.t.Helper()
-	require.EventuallyWithT(f.t, check, clustertest.Patience, 20*time.Millisecond)
+	require.EventuallyWithT(f.t, check, clustertest.Timeout, 20*time.Millisecond)
 }
 
 // await returns the objects once they are exactly those named.
@@ -126,7 +127,7 @@ func (f *fixture) list() (names []string) {
 // create reads YAML in which $ID is the namespace and $MANAGED the label.
 func (f *fixture) create(format string, args ...any) *unstructured.Unstructured {
 	f.t.Helper()
-	replacer := strings.NewReplacer("$ID", f.id, "$MANAGED", `labels: {`+scope.ManagedLabel+`: "true"}`)
+	replacer := strings.NewReplacer("$ID", f.id, "$MANAGED", `labels: {`+ownership.Tunnel.Label+`: "true"}`)
 	object := &unstructured.Unstructured{}
 	require.NoError(f.t, yaml.Unmarshal([]byte(replacer.Replace(fmt.Sprintf(format, args...))), object))
 	require.NoError(f.t, cluster.Create(f.t.Context(), object))

@@ -39,7 +39,8 @@ const (
 	concurrentLists = 16
 )
 
-// Config is all required. None of its functions may block.
+// Config is what a [Mirror] works with. All of it is required.
+// None of its functions may block.
 type Config struct {
 	Client   dynamic.Interface
 	Metadata metadata.Interface
@@ -49,34 +50,35 @@ type Config struct {
 	Changed func(protocol.ObjectRef)
 	// KindsChanged hears that Kinds may have changed. For a new kind, that is before any of its objects.
 	KindsChanged func()
-	// Recovered hears that a kind which the last List lacked can be listed again.
+	// Recovered hears that a kind which the last List failed on can be listed again.
 	Recovered func()
 	Logger    *slog.Logger
 }
 
-// Mirror is a tunnel.ObjectSource, and runs only on the leader.
+// Mirror holds the newest state of each of the tunnel's objects, from one watch
+// for each kind. It is a [tunnel.ObjectSource], and runs only on the leader.
 type Mirror struct {
-	config      Config
-	definitions *definitions
-	// listed is set once the first List has gathered. Until then, what a
+	config Config
+	crds   *crdCache
+	// listed is set once the first List has collected its objects. Until then, what a
 	// watch finds when it starts is left to that List, and not sent twice.
 	listed atomic.Bool
 	// described is the answer of discovery that Kinds goes by. Its CRDs have been read.
 	described atomic.Pointer[catalog.Kinds]
-	// wake has Start look at the watches, the CRDs and the lacking kinds again.
+	// wake has Start look at the watches, the CRDs and the unlisted kinds again.
 	wake chan struct{}
 
 	mu      sync.RWMutex
 	watches map[schema.GroupKind]*kindWatch
-	// lacking are the kinds and groups that the last List could not list.
-	lacking      []protocol.GroupKind
+	// unlisted are the kinds and groups that the last List could not list.
+	unlisted     []protocol.GroupKind
 	lastRecovery time.Time
 }
 
 // New returns a mirror that is empty until Start.
 func New(config Config) *Mirror {
 	return &Mirror{
-		config: config, definitions: newDefinitions(config.Client, config.Metadata),
+		config: config, crds: newCRDCache(config.Client, config.Metadata),
 		watches: map[schema.GroupKind]*kindWatch{}, wake: make(chan struct{}, 1),
 	}
 }
@@ -105,7 +107,7 @@ func (m *Mirror) Start(ctx context.Context) error {
 		if kinds.Empty() {
 			continue
 		}
-		watches := m.cover(kinds)
+		watches := m.addWatches(kinds)
 		if err := m.describe(ctx, kinds); err != nil && ctx.Err() == nil {
 			m.config.Logger.Warn("cannot read a CRD", "error", err)
 			rediscover.Reset(retryPause)
@@ -117,12 +119,12 @@ func (m *Mirror) Start(ctx context.Context) error {
 				running.Go(func() { watch.run(ctx) })
 			}
 		}
-		m.noteRecovery(kinds)
+		m.checkRecovery(kinds)
 	}
 }
 
-// cover adds the watches that are missing, for Start to run, and returns all.
-func (m *Mirror) cover(kinds *catalog.Kinds) map[schema.GroupKind]*kindWatch {
+// addWatches adds the watches that are missing, for Start to run, and returns all.
+func (m *Mirror) addWatches(kinds *catalog.Kinds) map[schema.GroupKind]*kindWatch {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for kind, resource := range kinds.Preferred() {
@@ -133,7 +135,7 @@ func (m *Mirror) cover(kinds *catalog.Kinds) map[schema.GroupKind]*kindWatch {
 			signal(watch.served)
 			continue
 		}
-		m.watches[kind] = newKindWatch(m, kind)
+		m.watches[kind] = newKindWatch(kind, m.config.Client, m.config.Catalog, m.config.Rules, m)
 		signal(m.wake)
 	}
 	return maps.Clone(m.watches)
@@ -147,21 +149,41 @@ func (m *Mirror) describe(ctx context.Context, kinds *catalog.Kinds) error {
 			mirrored = append(mirrored, resource.GroupVersionResource)
 		}
 	}
-	changed, err := m.definitions.update(ctx, mirrored)
+	changed, err := m.crds.update(ctx, mirrored)
 	if m.described.Swap(kinds) != kinds || changed {
 		m.config.KindsChanged()
 	}
 	return err
 }
 
-// doubtDefinition has Start look at a CRD again.
-func (m *Mirror) doubtDefinition(name string) {
-	m.definitions.doubt(name)
+// The next four methods make the mirror the [listener] of its watches.
+
+func (m *Mirror) objectChanged(ref protocol.ObjectRef) { m.config.Changed(ref) }
+
+func (m *Mirror) kindListed(changed, gone []protocol.ObjectRef) {
+	m.notify(gone)
+	if m.listed.Load() {
+		m.notify(changed)
+	}
+}
+
+func (m *Mirror) failureChanged(kind schema.GroupKind, err error) {
+	if err == nil {
+		m.config.Logger.Info("can watch a kind again", "kind", kind.String())
+		signal(m.wake)
+	} else {
+		m.config.Logger.Warn("cannot watch a kind; its mirror may be out of date", "kind", kind.String(), "error", err)
+	}
+	m.config.KindsChanged()
+}
+
+func (m *Mirror) crdMayHaveChanged(name string) {
+	m.crds.invalidate(name)
 	signal(m.wake)
 }
 
-// noteRecovery calls Recovered once something that the last List lacked is back.
-func (m *Mirror) noteRecovery(kinds *catalog.Kinds) {
+// checkRecovery calls Recovered once something that the last List failed on is back.
+func (m *Mirror) checkRecovery(kinds *catalog.Kinds) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	isBack := func(kind protocol.GroupKind) bool {
@@ -170,12 +192,13 @@ func (m *Mirror) noteRecovery(kinds *catalog.Kinds) {
 		}
 		return kinds.GroupFailure(kind.Group) == nil
 	}
-	if time.Since(m.lastRecovery) > recoveryPause && slices.ContainsFunc(m.lacking, isBack) {
-		m.lacking, m.lastRecovery = nil, time.Now()
+	if time.Since(m.lastRecovery) > recoveryPause && slices.ContainsFunc(m.unlisted, isBack) {
+		m.unlisted, m.lastRecovery = nil, time.Now()
 		m.config.Recovered()
 	}
 }
 
+// signal wakes the receiver of a channel with room for one, and never blocks.
 func signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
@@ -190,7 +213,7 @@ func (m *Mirror) List(ctx context.Context) ([]protocol.ObjectRef, error) {
 	kinds, err := m.config.Catalog.Refresh(ctx)
 	if err != nil {
 		if !m.listed.Swap(true) { // The watches may have listed, and left their objects to this call.
-			m.announce(m.refs(nil))
+			m.notify(m.refs(nil))
 		}
 		return nil, err
 	}
@@ -199,18 +222,18 @@ func (m *Mirror) List(ctx context.Context) ([]protocol.ObjectRef, error) {
 		return nil, ctx.Err()
 	}
 	m.listed.Store(true)
-	lacking := slices.SortedFunc(maps.Keys(failures), func(a, b protocol.GroupKind) int { return strings.Compare(a.String(), b.String()) })
+	unlisted := slices.SortedFunc(maps.Keys(failures), func(a, b protocol.GroupKind) int { return strings.Compare(a.String(), b.String()) })
 	m.mu.Lock()
-	m.lacking = lacking
+	m.unlisted = unlisted
 	m.mu.Unlock()
-	if len(lacking) == 0 {
+	if len(unlisted) == 0 {
 		return m.refs(nil), nil
 	}
 	signal(m.wake) // One of them may be back already.
-	return m.refs(failures), &tunnel.PartialListError{Kinds: lacking, Err: failures[lacking[0]]}
+	return m.refs(failures), &tunnel.PartialListError{Kinds: unlisted, Err: failures[unlisted[0]]}
 }
 
-// relist returns the kinds and groups that failed.
+// relist has every watch list again, and returns the kinds and groups that failed.
 func (m *Mirror) relist(ctx context.Context, kinds *catalog.Kinds) map[protocol.GroupKind]error {
 	failures := map[protocol.GroupKind]error{}
 	for _, broken := range BrokenGroups(m.config.Rules, kinds) {
@@ -219,7 +242,7 @@ func (m *Mirror) relist(ctx context.Context, kinds *catalog.Kinds) map[protocol.
 	var mu sync.Mutex
 	var lists errgroup.Group
 	lists.SetLimit(concurrentLists)
-	for kind, watch := range m.cover(kinds) {
+	for kind, watch := range m.addWatches(kinds) {
 		lists.Go(func() error {
 			if err := watch.relist(ctx); err != nil {
 				mu.Lock()
@@ -246,20 +269,20 @@ func (m *Mirror) refs(failed map[protocol.GroupKind]error) []protocol.ObjectRef 
 	return refs
 }
 
-func (m *Mirror) announce(refs []protocol.ObjectRef) {
+func (m *Mirror) notify(refs []protocol.ObjectRef) {
 	for _, ref := range refs {
 		m.config.Changed(ref)
 	}
 }
 
-// Get returns nil for an object that is gone, or no longer the tunnel's.
+// Get returns an object's newest state, or nil if it is gone, or no longer the tunnel's.
 func (m *Mirror) Get(_ context.Context, ref protocol.ObjectRef) (json.RawMessage, error) {
 	e, _ := m.find(ref)
 	return e.json, nil
 }
 
-// LastSeen saves a read before a conditional write, and may lag behind the
-// cluster. It is zero for an object that is not managed, or is being deleted.
+// LastSeen returns an object's metadata, which may lag behind the cluster.
+// It is zero for an object that is not managed, or is being deleted.
 func (m *Mirror) LastSeen(ref protocol.ObjectRef) metav1.ObjectMeta {
 	var seen metav1.PartialObjectMetadata
 	e, ok := m.find(ref)
@@ -278,4 +301,56 @@ func (m *Mirror) find(ref protocol.ObjectRef) (entry, bool) {
 		return entry{}, false
 	}
 	return watch.store.get(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name})
+}
+
+// Mirrors reports whether the operator watches a kind under these rules.
+func Mirrors(rules *scope.Rules, kind schema.GroupKind, resource catalog.Resource) bool {
+	// Two groups serve the same Events, which are mirrored once.
+	if kind == (schema.GroupKind{Group: "events.k8s.io", Kind: "Event"}) && rules.AllowsKind(schema.GroupKind{Kind: "Event"}) {
+		return false
+	}
+	return resource.Watchable() && (scope.IsApp(kind) || rules.AllowsKind(kind))
+}
+
+// BrokenGroups returns the API groups that fail discovery and may hold a mirrored kind.
+func BrokenGroups(rules *scope.Rules, kinds *catalog.Kinds) []protocol.Kind {
+	var broken []protocol.Kind
+	for _, group := range kinds.FailedGroups() {
+		if group == scope.AppGroup || rules.MayAllowGroup(group) {
+			broken = append(broken, protocol.Kind{Group: group, Error: kinds.GroupFailure(group).Error()})
+		}
+	}
+	return broken
+}
+
+// Kinds describes every kind that the cluster serves, and then the broken
+// groups. It is nil until discovery has answered.
+func (m *Mirror) Kinds() []protocol.Kind {
+	kinds := m.described.Load()
+	if kinds == nil {
+		return nil
+	}
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	var all []protocol.Kind
+	for kind, resource := range kinds.Preferred() {
+		described := protocol.Kind{
+			Group: kind.Group, Version: resource.Version, Kind: kind.Kind, Plural: resource.Resource,
+			ShortNames: resource.ShortNames, Categories: resource.Categories, Namespaced: resource.Namespaced,
+		}
+		if resource.Singular != strings.ToLower(kind.Kind) {
+			described.Singular = resource.Singular
+		}
+		if watch, watched := m.watches[kind]; watched {
+			reports, known := m.crds.reportsConditions(resource.GroupVersionResource)
+			described.Mirrored, described.ReportsConditions = true, reports
+			if failure := watch.failure.Load(); failure != nil {
+				described.Error = (*failure).Error()
+			} else if !known { // Without this, its objects would count as ready with no status.
+				described.Error = "its CRD could not be read yet"
+			}
+		}
+		all = append(all, described)
+	}
+	return append(all, BrokenGroups(m.config.Rules, kinds)...)
 }

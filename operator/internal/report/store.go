@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/secret"
 )
@@ -26,9 +26,9 @@ type entry struct {
 	formerManagers []metav1.ManagedFieldsEntry
 }
 
-// newEntry keeps neither managedFields nor a Secret's values.
+// newEntry encodes an object. It keeps neither managedFields nor a Secret's values.
 func newEntry(kind schema.GroupKind, object *unstructured.Unstructured) (entry, error) {
-	former := scope.FormerManagers(kind, object.GetManagedFields())
+	former := ownership.Tunnel.FormerManagers(kind, object.GetManagedFields())
 	object.SetManagedFields(nil)
 	encoded, err := json.Marshal(object.Object)
 	if err != nil {
@@ -55,7 +55,8 @@ func newStore(kind string) *store {
 	return &store{kind: kind, entries: map[types.NamespacedName]entry{}}
 }
 
-// ref names no UID: the platform may hold an earlier object of that name,
+// ref returns the reference to an entry. It names no UID: the platform
+// may hold an earlier object of that name,
 // whose deletion was folded into a later change.
 func (s *store) ref(name types.NamespacedName, e entry) protocol.ObjectRef {
 	return protocol.ObjectRef{APIVersion: e.apiVersion, Kind: s.kind, Namespace: name.Namespace, Name: name.Name}

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -45,7 +45,7 @@ func TestOnlyManagedObjectsInScopeAreAskedForAndKept(t *testing.T) {
 	f := newFixture(t)
 	f.intercept(func(request *http.Request) error {
 		if strings.HasPrefix(request.URL.Path, "/api/v1/") {
-			assert.Equal(t, scope.ManagedLabel+"=true", request.URL.Query().Get("labelSelector"), request.URL)
+			assert.Equal(t, ownership.Tunnel.Label+"=true", request.URL.Query().Get("labelSelector"), request.URL)
 		}
 		return nil
 	})

@@ -1,4 +1,5 @@
-// Package scope holds the cluster owner's word on what the platform may touch.
+// Package scope decides which kinds and namespaces the platform may touch, from
+// the lists that the cluster's owner has set.
 package scope
 
 import (
@@ -10,13 +11,22 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 )
 
 const systemPrefix = "kube-"
 
+// The fields of operator.Options that a [Refusal] can name.
+const (
+	KindsSetting        = "Options.AllowedKinds"
+	AllowedSetting      = "Options.AllowedNamespaces"
+	DeniedSetting       = "Options.DeniedNamespaces"
+	OwnNamespaceSetting = "Options.Namespace"
+)
+
 // Refusal is the error for an object that one of the owner's settings rules out.
 type Refusal struct {
-	// Setting is the operator's variable, and Subject the kind or namespace that it rules out.
+	// Setting is one of the constants above, and Subject the kind or namespace that it rules out.
 	Setting, Subject string
 
 	message string
@@ -47,7 +57,7 @@ type Rules struct {
 	allowed, denied []string
 }
 
-// New fails on an entry that could never match, so that a typo in a list of
+// New checks the settings. It fails on an entry that could never match, so that a typo in a list of
 // denials does not go unnoticed.
 func New(settings Settings) (*Rules, error) {
 	rules := &Rules{
@@ -59,13 +69,13 @@ func New(settings Settings) (*Rules, error) {
 	}
 	var err error
 	if rules.kinds, err = parseKinds(rules.kindNames); err != nil {
-		return nil, fmt.Errorf("OPERATOR_ALLOWED_KINDS: %w", err)
+		return nil, fmt.Errorf("%s: %w", KindsSetting, err)
 	}
 	if err := checkPatterns(rules.allowed); err != nil {
-		return nil, fmt.Errorf("OPERATOR_ALLOWED_NAMESPACES: %w", err)
+		return nil, fmt.Errorf("%s: %w", AllowedSetting, err)
 	}
 	if err := checkPatterns(rules.denied); err != nil {
-		return nil, fmt.Errorf("OPERATOR_DENIED_NAMESPACES: %w", err)
+		return nil, fmt.Errorf("%s: %w", DeniedSetting, err)
 	}
 	return rules, nil
 }
@@ -96,7 +106,7 @@ func (r *Rules) CheckKind(kind schema.GroupKind) error {
 	if r.AllowsKind(kind) {
 		return nil
 	}
-	return refuse("OPERATOR_ALLOWED_KINDS", kind.String(), "the kind %s is not in the operator's %s (%s)", strings.Join(r.kindNames, ","))
+	return refuse(KindsSetting, kind.String(), "the kind %s is not in the operator's %s (%s)", strings.Join(r.kindNames, ","))
 }
 
 // CheckSecretType refuses the Secret that Kubernetes fills with a ServiceAccount's
@@ -118,13 +128,13 @@ func (r *Rules) AllowsNamespace(namespace string) bool { return r.CheckNamespace
 func (r *Rules) CheckNamespace(namespace string) error {
 	switch {
 	case namespace == r.own:
-		return refuse("OPERATOR_NAMESPACE", namespace, "%s is the operator's own namespace (%s), which no command may touch")
+		return refuse(OwnNamespaceSetting, namespace, "%s is the operator's own namespace (%s), which no command may touch")
 	case matchesAny(r.denied, "", namespace):
-		return refuse("OPERATOR_DENIED_NAMESPACES", namespace, "the namespace %s is in the operator's %s")
+		return refuse(DeniedSetting, namespace, "the namespace %s is in the operator's %s")
 	case strings.HasPrefix(namespace, systemPrefix) && !matchesAny(r.allowed, systemPrefix, namespace):
-		return refuse("OPERATOR_ALLOWED_NAMESPACES", namespace, "%s is a system namespace, which the operator's %s does not name")
+		return refuse(AllowedSetting, namespace, "%s is a system namespace, which the operator's %s does not name")
 	case len(r.allowed) > 0 && !matchesAny(r.allowed, "", namespace):
-		return refuse("OPERATOR_ALLOWED_NAMESPACES", namespace, "the namespace %s is not in the operator's %s (%s)", strings.Join(r.allowed, ","))
+		return refuse(AllowedSetting, namespace, "the namespace %s is not in the operator's %s (%s)", strings.Join(r.allowed, ","))
 	}
 	return nil
 }
@@ -147,4 +157,78 @@ func matchesAny(patterns []string, prefix, namespace string) bool {
 		matched, _ := path.Match(pattern, namespace) // New has checked the pattern.
 		return matched && strings.HasPrefix(pattern, prefix)
 	})
+}
+
+const (
+	// AppGroup is the API group of Apps.
+	AppGroup = "tunnel.appbahn.eu"
+
+	crdGroup = "apiextensions.k8s.io"
+	anyKind  = "*"
+)
+
+// DefaultKinds lists what a fresh install may touch.
+func DefaultKinds() []string { return []string{"App", "Namespace", "ConfigMap", "Secret"} }
+
+// IsApp reports whether kind is the operator's own custom resource.
+func IsApp(kind schema.GroupKind) bool { return kind.Group == AppGroup && kind.Kind == "App" }
+
+// IsNamespace reports whether kind is the core Namespace.
+func IsNamespace(kind schema.GroupKind) bool { return kind.Group == "" && kind.Kind == "Namespace" }
+
+// IsSecret reports whether kind is the core Secret.
+func IsSecret(kind schema.GroupKind) bool { return kind.Group == "" && kind.Kind == "Secret" }
+
+// IsCRD reports whether objects of this kind define other kinds.
+func IsCRD(kind schema.GroupKind) bool {
+	return kind.Group == crdGroup && kind.Kind == "CustomResourceDefinition"
+}
+
+// kindPattern is one entry of the list of allowed kinds.
+type kindPattern struct {
+	kind string
+	// groups is nil for any group.
+	groups []string
+}
+
+func (p kindPattern) matches(kind schema.GroupKind) bool {
+	return (p.kind == anyKind || strings.EqualFold(p.kind, kind.Kind)) && p.matchesGroup(kind.Group)
+}
+
+func (p kindPattern) matchesGroup(group string) bool {
+	return p.groups == nil || slices.Contains(p.groups, group)
+}
+
+var kindEntry = regexp.MustCompile(`^(\*|[A-Za-z][A-Za-z0-9-]*)(?:\.([a-z0-9][a-z0-9.-]*))?$`)
+
+func parseKinds(entries []string) ([]kindPattern, error) {
+	wellKnown := wellKnownGroups()
+	patterns := make([]kindPattern, len(entries))
+	for i, entry := range entries {
+		parts := kindEntry.FindStringSubmatch(entry)
+		if parts == nil {
+			return nil, fmt.Errorf("%q is not a kind: write Deployment, Widget.example.com, *.example.com or *", entry)
+		}
+		kind, group := parts[1], parts[2]
+		patterns[i] = kindPattern{kind: kind, groups: wellKnown[strings.ToLower(kind)]}
+		if group != "" {
+			patterns[i].groups = []string{group}
+		}
+	}
+	return patterns, nil
+}
+
+// wellKnownGroups returns the API groups of each built-in kind, by its name in
+// lower case. That keeps a bare "Service" from also allowing some other
+// project's kind of that name.
+func wellKnownGroups() map[string][]string {
+	groups := map[string][]string{"app": {AppGroup}, "customresourcedefinition": {crdGroup}}
+	for kind := range scheme.Scheme.AllKnownTypes() {
+		// A program may have added its own types to this shared scheme.
+		if !strings.Contains(kind.Group, ".") || strings.HasSuffix(kind.Group, ".k8s.io") {
+			name := strings.ToLower(kind.Kind)
+			groups[name] = append(groups[name], kind.Group)
+		}
+	}
+	return groups
 }

@@ -24,7 +24,7 @@ func TestKinds(t *testing.T) {
 			require.NoError(t, rules.CheckKind(schema.ParseGroupKind(kind)), c.list)
 		}
 		for _, kind := range c.refused {
-			require.ErrorContains(t, rules.CheckKind(schema.ParseGroupKind(kind)), "OPERATOR_ALLOWED_KINDS", "%s by %s", kind, c.list)
+			require.ErrorContains(t, rules.CheckKind(schema.ParseGroupKind(kind)), "Options.AllowedKinds", "%s by %s", kind, c.list)
 		}
 	}
 }
@@ -35,15 +35,15 @@ func TestNamespaces(t *testing.T) {
 		namespace, setting string
 	}{
 		{nil, nil, "shop", ""},
-		{nil, nil, "own", "OPERATOR_NAMESPACE"},
-		{[]string{"own"}, nil, "own", "OPERATOR_NAMESPACE"},
-		{nil, nil, "kube-system", "OPERATOR_ALLOWED_NAMESPACES"},
-		{nil, []string{"shop"}, "kube-system", "OPERATOR_ALLOWED_NAMESPACES"},
-		{[]string{"*"}, nil, "kube-public", "OPERATOR_ALLOWED_NAMESPACES"},
+		{nil, nil, "own", "Options.Namespace"},
+		{[]string{"own"}, nil, "own", "Options.Namespace"},
+		{nil, nil, "kube-system", "Options.AllowedNamespaces"},
+		{nil, []string{"shop"}, "kube-system", "Options.AllowedNamespaces"},
+		{[]string{"*"}, nil, "kube-public", "Options.AllowedNamespaces"},
 		{[]string{"*", "kube-public"}, nil, "kube-public", ""},
 		{[]string{"team-*"}, nil, "team-a", ""},
-		{[]string{"team-*"}, nil, "my-team-a", "OPERATOR_ALLOWED_NAMESPACES"},
-		{[]string{"team-*"}, []string{"*-prod"}, "team-prod", "OPERATOR_DENIED_NAMESPACES"},
+		{[]string{"team-*"}, nil, "my-team-a", "Options.AllowedNamespaces"},
+		{[]string{"team-*"}, []string{"*-prod"}, "team-prod", "Options.DeniedNamespaces"},
 	} {
 		rules, err := scope.New(scope.Settings{OwnNamespace: "own", AllowedNamespaces: c.allowed, DeniedNamespaces: c.denied})
 		require.NoError(t, err)
@@ -62,9 +62,9 @@ func TestNamespaces(t *testing.T) {
 
 func TestAnEntryThatCannotMatchIsRefused(t *testing.T) {
 	for setting, settings := range map[string]scope.Settings{
-		"OPERATOR_ALLOWED_KINDS":      {Kinds: []string{"apps/v1/Deployment"}},
-		"OPERATOR_ALLOWED_NAMESPACES": {AllowedNamespaces: []string{"team-[a"}},
-		"OPERATOR_DENIED_NAMESPACES":  {DeniedNamespaces: []string{"Prod"}},
+		"Options.AllowedKinds":      {Kinds: []string{"apps/v1/Deployment"}},
+		"Options.AllowedNamespaces": {AllowedNamespaces: []string{"team-[a"}},
+		"Options.DeniedNamespaces":  {DeniedNamespaces: []string{"Prod"}},
 	} {
 		_, err := scope.New(settings)
 		require.ErrorContains(t, err, setting)

@@ -35,7 +35,7 @@ type document struct {
 	name      string
 }
 
-// read returns "" when nothing is stored.
+// read returns the whole text, or "" when nothing is stored.
 func (d document) read(ctx context.Context) (string, error) {
 	var head corev1.ConfigMap
 	if err := d.client.Get(ctx, client.ObjectKey{Namespace: d.namespace, Name: d.name}, &head); err != nil {
@@ -59,6 +59,7 @@ func (d document) read(ctx context.Context) (string, error) {
 	return text, nil
 }
 
+// write stores the text, and then deletes the parts of earlier ones.
 func (d document) write(ctx context.Context, text string) error {
 	digest, parts := digestOf(text), split(text)
 	written := map[string]bool{}
@@ -114,7 +115,7 @@ func digestOf(text string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// split never cuts a character, since each part must be text by itself.
+// split cuts a text into parts. It never cuts a character, since each part must be text by itself.
 func split(text string) []string {
 	var parts []string
 	for len(text) > partBytes {

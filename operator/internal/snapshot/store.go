@@ -17,15 +17,16 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// Store reads the cluster once, on first use. Only the leader may use it: what
-// a standby read would be out of date by the time it took over.
+// Store holds both snapshots, and reads them from the cluster once, on first use.
+// Only the leader may use it: what a standby read would be out of date by
+// the time it took over.
 type Store struct {
 	config        slot[protocol.AdminConfig]
 	policy        slot[protocol.QuotaRBAC]
 	configChanged chan struct{}
 }
 
-// NewStore keeps its ConfigMaps in namespace. The client must not read from a cache.
+// NewStore returns a store that keeps its ConfigMaps in namespace. The client must not read from a cache.
 func NewStore(c client.Client, namespace string, logger *slog.Logger) *Store {
 	return &Store{
 		config:        slot[protocol.AdminConfig]{document: document{c, namespace, "appbahn-admin-config"}, logger: logger},
@@ -36,20 +37,21 @@ func NewStore(c client.Client, namespace string, logger *slog.Logger) *Store {
 
 // AdminConfig returns nil while the cluster has none. The result is shared: do not change it.
 func (s *Store) AdminConfig(ctx context.Context) (*protocol.AdminConfig, error) {
-	held, err := s.config.get(ctx)
-	return held.content, err
+	loaded, err := s.config.get(ctx)
+	return loaded.content, err
 }
 
 // QuotaRBAC returns nil while the cluster has none. The result is shared: do not change it.
 func (s *Store) QuotaRBAC(ctx context.Context) (*protocol.QuotaRBAC, error) {
-	held, err := s.policy.get(ctx)
-	return held.content, err
+	loaded, err := s.policy.get(ctx)
+	return loaded.content, err
 }
 
 // AdminConfigChanged wakes its one reader after each new admin config.
 func (s *Store) AdminConfigChanged() <-chan struct{} { return s.configChanged }
 
-// Revisions gives 0 for a snapshot that is missing or damaged, so the platform sends it again.
+// Revisions returns those in force. A snapshot that is missing or damaged has 0,
+// so the platform sends it again.
 func (s *Store) Revisions(ctx context.Context) (tunnel.Revisions, error) {
 	config, configErr := s.config.get(ctx)
 	policy, policyErr := s.policy.get(ctx)
@@ -71,7 +73,8 @@ func (s *Store) ApplyQuotaRBAC(ctx context.Context, next protocol.Snapshot[proto
 	return s.policy.set(ctx, next)
 }
 
-type inForce[T any] struct {
+// current is the snapshot in force. Its content is nil if there is none.
+type current[T any] struct {
 	revision int64
 	content  *T
 }
@@ -80,27 +83,29 @@ type inForce[T any] struct {
 type slot[T protocol.AdminConfig | protocol.QuotaRBAC] struct {
 	document document
 	logger   *slog.Logger
-	access   sync.Mutex
-	held     atomic.Pointer[inForce[T]]
+	// mu lets one load or save run at a time.
+	mu     sync.Mutex
+	loaded atomic.Pointer[current[T]]
 }
 
-func (s *slot[T]) get(ctx context.Context) (inForce[T], error) {
-	if held := s.held.Load(); held != nil {
-		return *held, nil
+// get returns the snapshot in force, and loads it first if no call has yet.
+func (s *slot[T]) get(ctx context.Context) (current[T], error) {
+	if loaded := s.loaded.Load(); loaded != nil {
+		return *loaded, nil
 	}
-	s.access.Lock()
-	defer s.access.Unlock()
-	if s.held.Load() == nil {
-		loaded, err := s.load(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.loaded.Load() == nil {
+		stored, err := s.load(ctx)
 		if err != nil {
-			return inForce[T]{}, fmt.Errorf("read ConfigMap %s: %w", s.document.name, err)
+			return current[T]{}, fmt.Errorf("read ConfigMap %s: %w", s.document.name, err)
 		}
-		s.held.Store(&loaded)
+		s.loaded.Store(&stored)
 	}
-	return *s.held.Load(), nil
+	return *s.loaded.Load(), nil
 }
 
-func (s *slot[T]) load(ctx context.Context) (inForce[T], error) {
+func (s *slot[T]) load(ctx context.Context) (current[T], error) {
 	text, err := s.document.read(ctx)
 	var stored protocol.Snapshot[T]
 	if err == nil && text != "" && json.Unmarshal([]byte(text), &stored) != nil {
@@ -108,19 +113,20 @@ func (s *slot[T]) load(ctx context.Context) (inForce[T], error) {
 	}
 	if errors.Is(err, errDamaged) {
 		s.logger.Error("ignoring a stored snapshot until the platform sends it again", "configMap", s.document.name, "error", err)
-		return inForce[T]{}, nil
+		return current[T]{}, nil
 	}
-	// Release 0.1.0 also stored revision 0, which is nobody's instruction.
+	// Release 0.1.0 also stored revision 0, which means that the platform has none.
 	if err != nil || stored.Revision == 0 {
-		return inForce[T]{}, err
+		return current[T]{}, err
 	}
-	return inForce[T]{stored.Revision, &stored.Snapshot}, nil
+	return current[T]{stored.Revision, &stored.Snapshot}, nil
 }
 
+// set puts next in force, and then saves it.
 func (s *slot[T]) set(ctx context.Context, next protocol.Snapshot[T]) error {
-	s.access.Lock()
-	defer s.access.Unlock()
-	s.held.Store(&inForce[T]{next.Revision, &next.Snapshot})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.loaded.Store(&current[T]{next.Revision, &next.Snapshot})
 	text, err := json.Marshal(next)
 	if err == nil {
 		err = s.document.write(ctx, string(text))

@@ -42,8 +42,8 @@ func newFixture(t *testing.T) *fixture {
 
 func (f *fixture) start() {
 	report := func(event protocol.StatusEvent) { f.reports <- event }
-	managed := NewManaged(&f.mirror, report)
-	_, err := managed.List(f.t.Context())
+	jobs := NewJobReporter(&f.mirror, report)
+	_, err := jobs.List(f.t.Context())
 	require.NoError(f.t, err)
 	config := cluster.Intercepted(func(r *http.Request) error {
 		if strings.Contains(r.URL.Path, "/namespaces/") {
@@ -54,7 +54,7 @@ func (f *fixture) start() {
 	cluster.StartManager(f.t, config, func(mgr manager.Manager) error {
 		return Add(mgr, Config{
 			Allowed: clustertest.Only(f.app.Namespace), AllowsKind: func(schema.GroupKind) bool { return true },
-			Managed: managed, Report: report, Logger: slog.New(slog.DiscardHandler),
+			LastSeen: f.mirror.LastSeen, Listed: jobs.Listed(), Report: report, Logger: slog.New(slog.DiscardHandler),
 		})
 	})
 }
@@ -77,7 +77,7 @@ func (f *fixture) receive(severity protocol.Severity, reason, message string) (g
 	case got = <-f.reports:
 		ref := protocol.ObjectRef{APIVersion: "tunnel.appbahn.eu/v1", Kind: "App", Namespace: f.app.Namespace, Name: "web", UID: string(f.app.UID)}
 		require.Equal(f.t, protocol.StatusEvent{Object: ref, Severity: severity, Reason: reason, Message: message, Time: got.Time}, got)
-	case <-time.After(clustertest.Patience):
+	case <-time.After(clustertest.Timeout):
 		require.FailNow(f.t, "no report", "want %s: %s", reason, message)
 	}
 	return got

@@ -90,7 +90,7 @@ func (f *fixture) expectAbout(want string) {
 		require.Equal(f.t, want, fmt.Sprintf("%s %s: %s: %s", got.Object.Kind, got.Object.Name, got.Reason, got.Message))
 		require.Equal(f.t, "uid-of-"+got.Object.Name, got.Object.UID)
 		require.Equal(f.t, protocol.SeverityWarning, got.Severity)
-	case <-time.After(clustertest.Patience):
+	case <-time.After(clustertest.Timeout):
 		require.FailNow(f.t, "no report", "want %s", want)
 	}
 }
@@ -103,7 +103,7 @@ func TestWarningsReachEveryManagedWorkload(t *testing.T) {
 	pods := map[string]*unstructured.Unstructured{
 		"Deployment shop":       f.part(replicaSet, "Pod", "shop-7c9f8d6b5-x2x4z"),
 		"StatefulSet db":        f.part(f.manage("apps/v1", "StatefulSet", "db"), "Pod", "db-0"),
-		"DaemonSet " + longName: f.part(f.manage("apps/v1", "DaemonSet", longName), "Pod", longName[:keptOfName]+"x2x4z"),
+		"DaemonSet " + longName: f.part(f.manage("apps/v1", "DaemonSet", longName), "Pod", longName[:maxNamePrefix]+"x2x4z"),
 		"Job migrate":           f.part(f.manage("batch/v1", "Job", "migrate"), "Pod", "migrate-x2x4z"),
 		"CronJob nightly":       f.part(nightlyRun, "Pod", "nightly-29461230-x2x4z"),
 	}
@@ -183,7 +183,7 @@ func TestTheEndOfEachJobIsReportedOnce(t *testing.T) {
 	t.Parallel()
 	var mirror fakeMirror
 	var ends []string
-	managed := NewManaged(&mirror, func(event protocol.StatusEvent) { ends = append(ends, event.Object.UID+" "+event.Reason) })
+	managed := NewJobReporter(&mirror, func(event protocol.StatusEvent) { ends = append(ends, event.Object.UID+" "+event.Reason) })
 	ref := protocol.ObjectRef{APIVersion: "batch/v1", Kind: "Job", Namespace: "shop", Name: "migrate"}
 	put := func(uid, condition string) {
 		mirror.objects.Store(ref, fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"conditions":[{"type":%q,"status":"True"}]}}`, uid, condition))

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 	"github.com/appbahn/tunnel/protocol"
 )
 
@@ -53,11 +53,11 @@ func TestAFieldDroppedAfterAHandOverGoesAndTheDiffShowsIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			f.kubectl(f.withEnv(both), how[0], append(how[1:], "--validate=false")...)
-			f.kubectl(f.withEnv(both), "label", scope.ManagedLabel+"=true")
+			f.kubectl(f.withEnv(both), "label", ownership.Tunnel.Label+"=true")
 			f.kubectl(f.withEnv(both), "annotate", "theirs=x")
 			live := f.live(f.withEnv(both))
 			f.config.LastSeen = func(protocol.ObjectRef) metav1.ObjectMeta {
-				return metav1.ObjectMeta{UID: live.GetUID(), ResourceVersion: live.GetResourceVersion(), ManagedFields: scope.FormerManagers(live.GroupVersionKind().GroupKind(), live.GetManagedFields())}
+				return metav1.ObjectMeta{UID: live.GetUID(), ResourceVersion: live.GetResourceVersion(), ManagedFields: ownership.Tunnel.FormerManagers(live.GroupVersionKind().GroupKind(), live.GetManagedFields())}
 			}
 
 			f.diffed(f.withEnv(both)).is("unchanged")
@@ -80,13 +80,13 @@ func TestAHandOverCanSwapFieldsThatExcludeEachOther(t *testing.T) {
 	f.config.Adopt = true
 	f.kubectl([]byte(strings.Replace(string(f.withEnv(`{name: A, value: a}`)), `"selector"`, `"replicas":9,"selector"`, 1)), "apply", "--validate=false")
 	swapped := f.withEnv(`{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}`)
-	require.ElementsMatch(t, []string{"+labels:", "+" + scope.ManagedLabel + `: "true"`, "-replicas: 9", "+replicas: 1",
+	require.ElementsMatch(t, []string{"+labels:", "+" + ownership.Tunnel.Label + `: "true"`, "-replicas: 9", "+replicas: 1",
 		"-value: a", "+valueFrom:", "+secretKeyRef:", "+key: k", "+name: s"}, changedLines(f.diffed(swapped).is("configured").objects[0].Diff))
 	f.applied(swapped).is("configured")
 
 	const service = `{apiVersion: v1, kind: Service, metadata: {namespace: $ID, name: web}, spec: {ports: [{port: 80}], %s}}`
 	f.kubectl(f.manifest(service, ""), "apply", "--validate=false")
-	f.diffed(f.manifest(service, "clusterIP: None")).fails(protocol.AckInvalidArgument, "may not change")
+	f.diffed(f.manifest(service, "clusterIP: None")).fails(ReasonInvalid, "may not change")
 }
 
 func TestAKeyThatKubectlGaveAsStringDataGoesToo(t *testing.T) {
@@ -101,11 +101,11 @@ func TestAKeyThatKubectlGaveAsStringDataGoesToo(t *testing.T) {
 
 func TestKubectlsFieldsAreTakenOverOnlyIfItAppliedFirst(t *testing.T) {
 	f := newFixture(t)
-	const configMap = `{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $ID, name: %s, labels: {` + scope.ManagedLabel + `: "true"}}, data: {%s}}`
+	configMap := `{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $ID, name: %s, labels: {` + ownership.Tunnel.Label + `: "true"}}, data: {%s}}`
 	first, later := f.manifest(configMap, "first", `kept: a`), f.manifest(configMap, "later", `kept: a`)
 	f.kubectl(f.manifest(configMap, "first", `kept: a, theirs: b`), "apply", "--validate=false")
 	// As an operator did that took nothing over.
-	require.NoError(t, cluster.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(f.object(first)), client.FieldOwner(scope.FieldManager)))
+	require.NoError(t, cluster.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(f.object(first)), client.FieldOwner(ownership.Tunnel.FieldManager)))
 	f.applied(later).is("created")
 	f.kubectl(f.manifest(configMap, "later", `kept: a, theirs: b`), "apply", "--validate=false")
 
@@ -121,7 +121,7 @@ func TestAdoptionLeavesANamespaceItsLabels(t *testing.T) {
 	f.kubectl(f.manifest(namespace, "guard: a"), "apply", "--validate=false")
 	require.True(t, f.applied(f.manifest(namespace, "")).is("unchanged").objects[0].Unmanaged)
 	f.applied(f.manifest(namespace, "team: b")).is("configured")
-	require.Subset(t, f.live(f.manifest(namespace, "")).GetLabels(), map[string]string{"guard": "a", "team": "b", scope.ManagedLabel: "true"})
+	require.Subset(t, f.live(f.manifest(namespace, "")).GetLabels(), map[string]string{"guard": "a", "team": "b", ownership.Tunnel.Label: "true"})
 }
 
 func TestANamespaceThatIsAlreadyAsWantedIsNotTakenOver(t *testing.T) {
@@ -134,10 +134,10 @@ func TestANamespaceThatIsAlreadyAsWantedIsNotTakenOver(t *testing.T) {
 		require.True(t, f.applied(f.manifest(namespace, labels), f.configMap("a", "1")).objects[0].Unmanaged)
 	}
 	for _, labels := range []string{"team: other", "new: c"} {
-		f.diffed(f.manifest(namespace, labels)).fails(protocol.AckConflict, "does not manage")
-		f.applied(f.manifest(namespace, labels)).fails(protocol.AckConflict, "does not manage")
+		f.diffed(f.manifest(namespace, labels)).fails(ReasonNotOwned)
+		f.applied(f.manifest(namespace, labels)).fails(ReasonNotOwned)
 	}
-	f.deleted(f.ref(f.manifest(namespace, ""))).fails(protocol.AckPermissionDenied)
+	f.deleted(f.ref(f.manifest(namespace, ""))).fails(ReasonNotOwned)
 	require.Equal(t, before, f.live(f.manifest(namespace, "")))
 }
 
@@ -149,13 +149,13 @@ func TestALabelThatAControllerCopiedHandsNothingOver(t *testing.T) {
 		`{apiVersion: v1, kind: Endpoints, metadata: {namespace: $ID, name: web, %s}}`,
 		`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: $ID, name: web, %s, ` + owner + `}}`,
 	} {
-		manifest := f.manifest(copied, "labels: {"+scope.ManagedLabel+`: "true"}`)
+		manifest := f.manifest(copied, "labels: {"+ownership.Tunnel.Label+`: "true"}`)
 		require.NoError(t, cluster.Create(t.Context(), f.object(manifest), client.FieldOwner("kube-controller-manager")))
-		f.applied(manifest).fails(protocol.AckConflict)
-		f.deleted(f.ref(manifest)).fails(protocol.AckPermissionDenied)
+		f.applied(manifest).fails(ReasonNotOwned)
+		f.deleted(f.ref(manifest)).fails(ReasonNotOwned)
 
-		f.kubectl(manifest, "label", scope.ManagedLabel+"-")
-		f.kubectl(manifest, "label", scope.ManagedLabel+"=true")
+		f.kubectl(manifest, "label", ownership.Tunnel.Label+"-")
+		f.kubectl(manifest, "label", ownership.Tunnel.Label+"=true")
 		f.deleted(f.ref(manifest)).is("deleted")
 
 		f.applied(manifest).is("created")
@@ -179,7 +179,7 @@ func TestAnExportedJobAppliesHereAndAnew(t *testing.T) {
 	uid := f.applied(exported).is("created").objects[0].UID
 	f.applied(exported).is("unchanged")
 	changed := strings.Replace(string(exported), `"image":"a"`, `"image":"b"`, 1)
-	require.Equal(t, `Job.batch "migrate" is invalid: spec.template: field is immutable`, f.applied([]byte(changed)).objects[0].Message)
+	require.Equal(t, `Job.batch "migrate" is invalid: spec.template: field is immutable`, f.applied([]byte(changed)).objects[0].Err.Error())
 	selector, _, _ := unstructured.NestedStringMap(f.live(job).Object, "spec", "selector", "matchLabels")
 	require.Equal(t, map[string]string{"batch.kubernetes.io/controller-uid": uid}, selector)
 }
@@ -198,5 +198,5 @@ func TestAnIncompleteCopyIsRefusedBeforeAnyRequest(t *testing.T) {
 		t.Errorf("unexpected request to %s", request.URL)
 		return nil
 	})
-	f.applied(protocol.MarkIncomplete(f.secret(`type: Opaque`))).fails(protocol.AckInvalidArgument, "apply the original manifest")
+	f.applied(protocol.MarkIncomplete(f.secret(`type: Opaque`))).fails(ReasonInvalid, "apply the original manifest")
 }

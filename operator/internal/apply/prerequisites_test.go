@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
-	"github.com/appbahn/tunnel/protocol"
 )
 
 // bundle lists each object before those that it needs.
@@ -28,7 +27,7 @@ func TestNamespacesAndCRDsComeFirstAndGoLast(t *testing.T) {
 	f.applied(bundle...).is("unchanged unchanged unchanged unchanged")
 
 	f.deleted(f.ref(bundle[3]), f.ref(bundle[2]), f.ref(bundle[1]), f.ref(bundle[0])).is("deleted deleted deleted deleted")
-	f.applied(bundle[1]).fails(protocol.AckConflict, "being terminated")
+	f.applied(bundle[1]).fails(ReasonConflict, "being terminated")
 }
 
 func TestAKindMayComeBackWithAnotherScope(t *testing.T) {
@@ -46,5 +45,5 @@ func TestACRDWhoseNamesAreTakenFails(t *testing.T) {
 	f := newFixture(t)
 	crd := clustertest.WidgetCRD(f.id+".example", "Namespaced")
 	f.applied(crd).is("created")
-	f.applied(json.RawMessage(strings.ReplaceAll(string(crd), "widgets", "gadgets"))).fails(protocol.AckConflict, "already in use")
+	f.applied(json.RawMessage(strings.ReplaceAll(string(crd), "widgets", "gadgets"))).fails(ReasonConflict, "already in use")
 }

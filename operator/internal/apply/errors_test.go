@@ -3,7 +3,6 @@ package apply
 import (
 	"encoding/json"
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,8 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/appbahn/tunnel/operator/internal/clustertest"
-	"github.com/appbahn/tunnel/operator/internal/scope"
-	"github.com/appbahn/tunnel/protocol"
 )
 
 func (f *fixture) typedCRD(properties string) json.RawMessage {
@@ -34,8 +31,8 @@ func TestAStoredObjectThatNoLongerFitsItsCRDIsNamed(t *testing.T) {
 	clustertest.Eventually(t, func(c *assert.CollectT) {
 		assert.NoError(c, cluster.Create(t.Context(), f.object(f.widget("probe", "size: 1")), client.DryRunAll))
 	})
-	f.applied(f.widget("a", "size: 3")).fails(protocol.AckInvalidArgument, "no longer fits its CRD", ".spec.size")
-	f.diffed(f.widget("a", "size: 3")).fails(protocol.AckInvalidArgument, "no longer fits its CRD")
+	f.applied(f.widget("a", "size: 3")).fails(ReasonInvalid, "no longer fits its CRD", ".spec.size")
+	f.diffed(f.widget("a", "size: 3")).fails(ReasonInvalid, "no longer fits its CRD")
 	f.deleted(f.ref(f.widget("a", ""))).is("deleted")
 }
 
@@ -43,7 +40,7 @@ func TestANewFieldComesWithItsCRD(t *testing.T) {
 	f := newFixture(t)
 	f.applied(f.typedCRD(`size: {type: string}`), f.widget("a", "size: large")).is("created created")
 	upgrade := []json.RawMessage{f.typedCRD(`size: {type: string}, colour: {type: string}`), f.widget("a", "size: large, colour: red")}
-	f.diffed(upgrade[1]).fails(protocol.AckInvalidArgument, "colour")
+	f.diffed(upgrade[1]).fails(ReasonInvalid, "colour")
 	require.Equal(t, []string{"+colour: red"}, changedLines(f.diffed(upgrade...).is("configured configured").objects[1].Diff))
 	f.applied(upgrade...).is("configured configured")
 }
@@ -52,8 +49,8 @@ func TestAPolicysDenialIsPermissionDeniedAlsoAmongOtherChanges(t *testing.T) {
 	f := newFixture(t)
 	f.enforce("deployments", `{expression: "object.metadata.name != 'web'", message: "missing label team"}`, "", f.deployment("web"))
 	manifests := []json.RawMessage{f.configMap("web", "1"), f.deployment("web"), f.deployment("other")}
-	f.diffed(manifests...).is("created failed created").fails(protocol.AckPermissionDenied, "missing label team")
-	f.applied(manifests...).is("created failed created").fails(protocol.AckPermissionDenied, "missing label team")
+	f.diffed(manifests...).is("created failed created").fails(ReasonForbidden, "missing label team")
+	f.applied(manifests...).is("created failed created").fails(ReasonForbidden, "missing label team")
 }
 
 func TestAWebhooksDenialIsPermissionDeniedWhateverItsStatus(t *testing.T) {
@@ -62,20 +59,6 @@ func TestAWebhooksDenialIsPermissionDeniedWhateverItsStatus(t *testing.T) {
 		denied := apierrors.NewBadRequest(`admission webhook "rules.example.com" denied the request: not on Fridays`)
 		denied.ErrStatus.Code = code
 		f.intercept(func(*http.Request) error { return denied })
-		f.applied(f.configMap("a", "1")).fails(protocol.AckPermissionDenied, "not on Fridays")
+		f.applied(f.configMap("a", "1")).fails(ReasonForbidden, "not on Fridays")
 	}
-}
-
-func TestManyRefusalsByTheOwnersSettingsMakeOneSummary(t *testing.T) {
-	f := newFixture(t)
-	f.allow(scope.Settings{})
-	manifests := append(f.roleAndBinding(0), f.roleAndBinding(1)...)
-	manifests = append(manifests, f.manifest(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: kube-system, name: a}}`),
-		f.configMap("Not_Valid", "1"), f.configMap("good", "1"))
-
-	result := f.applied(manifests...).fails(protocol.AckPermissionDenied, "RFC 1123", "6 of 7 objects failed", "clusters manifest --profile",
-		"OPERATOR_ALLOWED_KINDS rules out Role.rbac.authorization.k8s.io, RoleBinding.rbac.authorization.k8s.io, and its OPERATOR_ALLOWED_NAMESPACES rules out kube-system")
-	require.Equal(t, 1, strings.Count(result.err.Error(), "OPERATOR_ALLOWED_KINDS"))
-	require.Equal(t, "OPERATOR_ALLOWED_KINDS", result.objects[0].RefusedBy)
-	require.Empty(t, result.objects[5].RefusedBy)
 }

@@ -19,25 +19,26 @@ import (
 
 const (
 	concurrentReads = 8
-	// definitionsTimeout bounds how long reading CRDs holds back new watches.
-	definitionsTimeout = 20 * time.Second
+	// crdTimeout bounds how long reading CRDs holds back new watches.
+	crdTimeout = 20 * time.Second
 )
 
 var crdResource = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 
-// definitions remembers what the CRDs of mirrored kinds declare. A CRD can be
+// crdCache remembers what the CRDs of mirrored kinds declare. A CRD can be
 // a megabyte, so one is read whole only when its metadata shows a change.
-type definitions struct {
+type crdCache struct {
 	objects  dynamic.Interface
 	metadata metadata.Interface
 
 	mu sync.Mutex
-	// known and doubted go by the CRD's name.
-	known   map[string]definition
-	doubted map[string]bool
+	// known and stale go by the CRD's name.
+	known map[string]definition
+	stale map[string]bool
 }
 
-// definition has only a version for a kind with no CRD, or whose CRD may not be read.
+// definition is what is known of a kind's CRD. It has only a version
+// for a kind with no CRD, or whose CRD may not be read.
 type definition struct {
 	version           string
 	uid               types.UID
@@ -45,8 +46,8 @@ type definition struct {
 	reportsConditions bool
 }
 
-func newDefinitions(objects dynamic.Interface, metadata metadata.Interface) *definitions {
-	return &definitions{objects: objects, metadata: metadata, known: map[string]definition{}, doubted: map[string]bool{}}
+func newCRDCache(objects dynamic.Interface, metadata metadata.Interface) *crdCache {
+	return &crdCache{objects: objects, metadata: metadata, known: map[string]definition{}, stale: map[string]bool{}}
 }
 
 func crdName(resource schema.GroupVersionResource) string { return resource.GroupResource().String() }
@@ -56,29 +57,29 @@ func mayHaveCRD(resource schema.GroupVersionResource) bool {
 }
 
 // reportsConditions returns what a resource's CRD declares, and whether the API server has said so yet.
-func (d *definitions) reportsConditions(resource schema.GroupVersionResource) (reports, known bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	found, known := d.known[crdName(resource)]
+func (c *crdCache) reportsConditions(resource schema.GroupVersionResource) (reports, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	found, known := c.known[crdName(resource)]
 	return found.reportsConditions, known || !mayHaveCRD(resource)
 }
 
-// doubt has the next update look at a CRD again.
-func (d *definitions) doubt(name string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.doubted[name] = true
+// invalidate has the next update look at a CRD again.
+func (c *crdCache) invalidate(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stale[name] = true
 }
 
-// update reads the CRDs of those resources that are new or in doubt, and
+// update reads the CRDs of those resources that are new or stale, and
 // forgets those of any other resource. After an error, the next update tries again.
-func (d *definitions) update(ctx context.Context, resources []schema.GroupVersionResource) (changed bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, definitionsTimeout)
+func (c *crdCache) update(ctx context.Context, resources []schema.GroupVersionResource) (changed bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, crdTimeout)
 	defer cancel()
-	d.mu.Lock()
-	known, doubted := maps.Clone(d.known), d.doubted
-	d.doubted = map[string]bool{}
-	d.mu.Unlock()
+	c.mu.Lock()
+	known, stale := maps.Clone(c.known), c.stale
+	c.stale = map[string]bool{}
+	c.mu.Unlock()
 
 	var reads errgroup.Group
 	reads.SetLimit(concurrentReads)
@@ -86,40 +87,41 @@ func (d *definitions) update(ctx context.Context, resources []schema.GroupVersio
 	for _, resource := range resources {
 		name := crdName(resource)
 		wanted[name] = true
-		if mayHaveCRD(resource) && (doubted[name] || known[name].version != resource.Version) {
-			reads.Go(func() error { return d.refresh(ctx, resource, known[name]) })
+		if mayHaveCRD(resource) && (stale[name] || known[name].version != resource.Version) {
+			reads.Go(func() error { return c.refresh(ctx, resource, known[name]) })
 		}
 	}
 	err = reads.Wait()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	maps.DeleteFunc(d.known, func(name string, _ definition) bool { return !wanted[name] })
-	return !maps.Equal(known, d.known), err
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.known, func(name string, _ definition) bool { return !wanted[name] })
+	return !maps.Equal(known, c.known), err
 }
 
-func (d *definitions) refresh(ctx context.Context, resource schema.GroupVersionResource, last definition) error {
-	current, err := d.read(ctx, resource, last)
+// refresh reads one CRD into the cache. After an error it stays stale.
+func (c *crdCache) refresh(ctx context.Context, resource schema.GroupVersionResource, last definition) error {
+	current, err := c.read(ctx, resource, last)
 	switch {
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
 		current = definition{version: resource.Version}
 	case err != nil:
-		d.doubt(crdName(resource))
+		c.invalidate(crdName(resource))
 		return err
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.known[crdName(resource)] = current
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.known[crdName(resource)] = current
 	return nil
 }
 
-func (d *definitions) read(ctx context.Context, resource schema.GroupVersionResource, last definition) (definition, error) {
+func (c *crdCache) read(ctx context.Context, resource schema.GroupVersionResource, last definition) (definition, error) {
 	if last.uid != "" && last.version == resource.Version {
-		head, err := d.metadata.Resource(crdResource).Get(ctx, crdName(resource), metav1.GetOptions{})
+		head, err := c.metadata.Resource(crdResource).Get(ctx, crdName(resource), metav1.GetOptions{})
 		if err != nil || head.UID == last.uid && head.Generation == last.generation {
 			return last, err
 		}
 	}
-	crd, err := d.objects.Resource(crdResource).Get(ctx, crdName(resource), metav1.GetOptions{})
+	crd, err := c.objects.Resource(crdResource).Get(ctx, crdName(resource), metav1.GetOptions{})
 	if err != nil {
 		return definition{}, err
 	}
@@ -129,7 +131,8 @@ func (d *definitions) read(ctx context.Context, resource schema.GroupVersionReso
 	}, nil
 }
 
-// declaresConditions looks only at status.conditions. Conditions that are nested
+// declaresConditions reports whether a version's schema has status.conditions.
+// Conditions that are nested
 // deeper, as in a ServiceMonitor's status.bindings, may never be written.
 func declaresConditions(crd *unstructured.Unstructured, version string) bool {
 	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")

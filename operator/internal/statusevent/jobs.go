@@ -8,26 +8,17 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// Mirror knows which objects the tunnel manages.
-type Mirror interface {
-	tunnel.ObjectSource
-	// LastSeen is zero for an object that is not managed.
-	LastSeen(protocol.ObjectRef) metav1.ObjectMeta
-}
-
-// Managed is a mirror that also reports how each of its Jobs ends. Uploads
+// JobReporter wraps the mirror, and reports how each of its Jobs ends. Uploads
 // carry only an object's newest state, which for a Job that deletes itself is
 // that it is gone. It asks the API server for nothing.
-type Managed struct {
-	Mirror
-	report func(protocol.StatusEvent)
-	// listed is closed once the mirror has tried to list every kind.
+type JobReporter struct {
+	tunnel.ObjectSource
+	report     func(protocol.StatusEvent)
 	listed     chan struct{}
 	markListed func()
 
@@ -41,43 +32,47 @@ type knownJob struct {
 	ended bool
 }
 
-// NewManaged returns what the client must list in the mirror's place. The
+// NewJobReporter returns what the client must list in the mirror's place. The
 // function report must not block.
-func NewManaged(mirror Mirror, report func(protocol.StatusEvent)) *Managed {
-	m := &Managed{Mirror: mirror, report: report, listed: make(chan struct{}), jobs: map[protocol.ObjectRef]knownJob{}}
-	m.markListed = sync.OnceFunc(func() { close(m.listed) })
-	return m
+func NewJobReporter(mirror tunnel.ObjectSource, report func(protocol.StatusEvent)) *JobReporter {
+	j := &JobReporter{ObjectSource: mirror, report: report, listed: make(chan struct{}), jobs: map[protocol.ObjectRef]knownJob{}}
+	j.markListed = sync.OnceFunc(func() { close(j.listed) })
+	return j
 }
 
-// List also takes note of the Jobs that the mirror found when it started.
-func (m *Managed) List(ctx context.Context) ([]protocol.ObjectRef, error) {
-	defer m.markListed()
-	refs, err := m.Mirror.List(ctx)
+// Listed is closed once the mirror has tried to list every kind.
+func (j *JobReporter) Listed() <-chan struct{} { return j.listed }
+
+// List lists the mirror, and takes note of the Jobs that it found when it started.
+func (j *JobReporter) List(ctx context.Context) ([]protocol.ObjectRef, error) {
+	defer j.markListed()
+	refs, err := j.ObjectSource.List(ctx)
 	for _, ref := range refs {
-		m.Changed(ref)
+		j.Changed(ref)
 	}
 	return refs, err
 }
 
-// Changed must hear of each change before the mirror takes in the next.
-func (m *Managed) Changed(ref protocol.ObjectRef) {
+// Changed reports a Job that has ended or gone since the last call. It must hear
+// of each change before the mirror takes in the next.
+func (j *JobReporter) Changed(ref protocol.ObjectRef) {
 	if ref.Kind != "Job" || ref.Group() != batchv1.GroupName {
 		return
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	var job struct {
 		Metadata struct{ UID string }
 		Status   struct{ Conditions []batchv1.JobCondition }
 	}
-	manifest, err := m.Get(context.Background(), ref)
+	manifest, err := j.Get(context.Background(), ref)
 	if err != nil || manifest != nil && json.Unmarshal(manifest, &job) != nil {
 		return
 	}
-	known := m.jobs[ref]
+	known := j.jobs[ref]
 	if known.uid != job.Metadata.UID {
 		if known.uid != "" && !known.ended {
-			m.reportEnd(ref, known.uid, protocol.StatusEvent{
+			j.reportEnd(ref, known.uid, protocol.StatusEvent{
 				Severity: protocol.SeverityWarning, Reason: protocol.ReasonJobDeleted,
 				Message: "the Job was deleted, or ceased to be managed, and was not seen to finish",
 			})
@@ -86,20 +81,21 @@ func (m *Managed) Changed(ref protocol.ObjectRef) {
 	}
 	if end, ended := endOf(job.Status.Conditions); ended && !known.ended {
 		known.ended = true
-		m.reportEnd(ref, known.uid, end)
+		j.reportEnd(ref, known.uid, end)
 	}
-	m.jobs[ref] = known
+	j.jobs[ref] = known
 	if manifest == nil {
-		delete(m.jobs, ref)
+		delete(j.jobs, ref)
 	}
 }
 
-func (m *Managed) reportEnd(job protocol.ObjectRef, uid string, end protocol.StatusEvent) {
+func (j *JobReporter) reportEnd(job protocol.ObjectRef, uid string, end protocol.StatusEvent) {
 	job.UID = uid
 	end.Object = job
-	m.report(end)
+	j.report(end)
 }
 
+// endOf returns the event for a Job that has completed or failed.
 func endOf(conditions []batchv1.JobCondition) (end protocol.StatusEvent, ended bool) {
 	for _, condition := range conditions {
 		end.Time = condition.LastTransitionTime.Time
@@ -115,12 +111,4 @@ func endOf(conditions []batchv1.JobCondition) (end protocol.StatusEvent, ended b
 		}
 	}
 	return end, false
-}
-
-// find returns a managed object with its UID. The reference may have none.
-func (m *Managed) find(ref protocol.ObjectRef) (protocol.ObjectRef, bool) {
-	uid := string(m.LastSeen(ref).UID)
-	found := uid != "" && (ref.UID == "" || ref.UID == uid)
-	ref.UID = uid
-	return ref, found
 }

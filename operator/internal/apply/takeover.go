@@ -16,19 +16,19 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 	"sigs.k8s.io/structured-merge-diff/v6/value"
 
-	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
 )
 
-// takeOver makes the tunnel the manager of the fields that [scope.FormerManagers]
+// takeOver makes the owner the manager of the fields that its former managers
 // set, and returns the object's new state. It changes only managedFields.
-func (a *Applier) takeOver(ctx context.Context, t *target, live *metav1.PartialObjectMetadata, client metadata.ResourceInterface) (state, error) {
-	former := formerNames(t, live)
+func (e *Engine) takeOver(ctx context.Context, t *target, live *metav1.PartialObjectMetadata, client metadata.ResourceInterface) (state, error) {
+	former := e.formerNames(t, live)
 	if len(former) == 0 {
 		return state(live.ObjectMeta), nil
 	}
 	for i, writer := range live.ManagedFields {
 		if former.Has(writer.Manager) && writer.Subresource == "" {
-			fields, err := scope.Fields(t.kind.GroupKind(), writer).ToJSON()
+			fields, err := ownership.Fields(t.kind.GroupKind(), writer).ToJSON()
 			if err != nil {
 				return state{}, fmt.Errorf("take over the fields of %s: %w", writer.Manager, err)
 			}
@@ -36,23 +36,24 @@ func (a *Applier) takeOver(ctx context.Context, t *target, live *metav1.PartialO
 			live.ManagedFields[i].Operation, live.ManagedFields[i].FieldsV1 = metav1.ManagedFieldsOperationUpdate, metav1.NewFieldsV1(string(fields))
 		}
 	}
-	patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, former, scope.FieldManager)
+	patch, err := csaupgrade.UpgradeManagedFieldsPatch(live, former, e.owner.FieldManager)
 	if err != nil {
 		return state{}, fmt.Errorf("take over the object's fields: %w", err)
 	}
-	if err := a.fence(ctx); err != nil {
+	if err := e.fence(ctx); err != nil {
 		return state{}, err
 	}
-	taken, err := client.Patch(ctx, live.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: scope.FieldManager})
+	taken, err := client.Patch(ctx, live.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: e.owner.FieldManager})
 	if err != nil {
 		return state{}, err
 	}
 	return state(taken.ObjectMeta), nil
 }
 
-func formerNames(t *target, object metav1.Object) sets.Set[string] {
+// formerNames returns the field managers whose fields the next apply takes over.
+func (e *Engine) formerNames(t *target, object metav1.Object) sets.Set[string] {
 	names := sets.New[string]()
-	for _, writer := range scope.FormerManagers(t.kind.GroupKind(), object.GetManagedFields()) {
+	for _, writer := range e.owner.FormerManagers(t.kind.GroupKind(), object.GetManagedFields()) {
 		names.Insert(writer.Manager)
 	}
 	return names
@@ -64,15 +65,15 @@ func formerNames(t *target, object metav1.Object) sets.Set[string] {
 //
 // It starts from applied, the result of a plain dry run. That is nil if the old
 // fields clash with the new, as a variable's value does with a valueFrom.
-func previewTakeOver(ctx context.Context, t *target, applied *unstructured.Unstructured, client dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
-	former, wanted := formerNames(t, t.live), applied
+func (e *Engine) previewTakeOver(ctx context.Context, t *target, applied *unstructured.Unstructured, client dynamic.ResourceInterface) (*unstructured.Unstructured, error) {
+	former, wanted := e.formerNames(t, t.live), applied
 	if applied == nil {
 		wanted = t.live.DeepCopy()
-		former.Insert(scope.FieldManager)
+		former.Insert(e.owner.FieldManager)
 	}
 	dropped, kept := &fieldpath.Set{}, &fieldpath.Set{}
 	for _, writer := range wanted.GetManagedFields() {
-		if fields := scope.Fields(t.kind.GroupKind(), writer); former.Has(writer.Manager) && writer.Subresource == "" {
+		if fields := ownership.Fields(t.kind.GroupKind(), writer); former.Has(writer.Manager) && writer.Subresource == "" {
 			dropped = dropped.Union(fields)
 		} else {
 			kept = kept.Union(fields)
@@ -99,13 +100,13 @@ type replacement struct {
 
 // dropFields returns a part of an object without the fields that are in dropped and not in kept.
 func dropFields(part any, dropped, kept *fieldpath.Set) any {
-	goes := func(step fieldpath.PathElement) bool {
+	isDropped := func(step fieldpath.PathElement) bool {
 		return dropped.Members.Has(step) && !kept.Members.Has(step) && kept.WithPrefix(step).Empty()
 	}
 	switch part := part.(type) {
 	case map[string]any:
 		for name, child := range part {
-			if step := fieldpath.FieldNameElement(name); goes(step) {
+			if step := fieldpath.FieldNameElement(name); isDropped(step) {
 				delete(part, name)
 			} else {
 				part[name] = dropFields(child, dropped.WithPrefix(step), kept.WithPrefix(step))
@@ -113,7 +114,7 @@ func dropFields(part any, dropped, kept *fieldpath.Set) any {
 		}
 	case []any:
 		for _, step := range slices.AppendSeq(slices.Collect(dropped.Members.All()), dropped.Children.All()) {
-			if i := slices.IndexFunc(part, func(item any) bool { return selects(step, item) }); i >= 0 && goes(step) {
+			if i := slices.IndexFunc(part, func(item any) bool { return selects(step, item) }); i >= 0 && isDropped(step) {
 				part = slices.Delete(part, i, i+1)
 			} else if i >= 0 {
 				part[i] = dropFields(part[i], dropped.WithPrefix(step), kept.WithPrefix(step))

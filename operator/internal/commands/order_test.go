@@ -1,4 +1,4 @@
-package apply
+package commands
 
 import (
 	"slices"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/appbahn/tunnel/operator/internal/catalog"
 	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -21,18 +22,18 @@ func conflict(a, b tunnel.OrderKeys) bool {
 }
 
 // keysOf reads "apiVersion kind [namespace/]name".
-func keysOf(a *Applier, text string) tunnel.OrderKeys {
+func keysOf(h *Handlers, text string) tunnel.OrderKeys {
 	fields := strings.Fields(text)
 	ref := protocol.ObjectRef{APIVersion: fields[0], Kind: fields[1], Name: fields[2]}
 	if namespace, name, found := strings.Cut(ref.Name, "/"); found {
 		ref.Namespace, ref.Name = namespace, name
 	}
-	return a.order([]protocol.ObjectRef{ref})
+	return h.order([]protocol.ObjectRef{ref})
 }
 
 func TestRelatedCommandsAreOrderedWhetherOrNotTheirKindsAreKnown(t *testing.T) {
 	f := newFixture(t)
-	justStarted := New(Config{Catalog: newCatalog(cluster.Config)})
+	justStarted := New(nil, func() *catalog.Kinds { return &catalog.Kinds{} }, 0, nil)
 	for _, pair := range [][2]string{
 		{"v1 ConfigMap shop/a", "v1 ConfigMap shop/a"},
 		{"v1 ConfigMap a", "v1 ConfigMap default/a"},
@@ -43,8 +44,8 @@ func TestRelatedCommandsAreOrderedWhetherOrNotTheirKindsAreKnown(t *testing.T) {
 		{"v1 Namespace shop", "new.example/v1 Widget shop/a"},
 		{"apiextensions.k8s.io/v1 CustomResourceDefinition widgets.new.example", "new.example/v1 Widget shop/a"},
 	} {
-		for _, first := range []*Applier{f.Applier, justStarted} {
-			for _, second := range []*Applier{f.Applier, justStarted} {
+		for _, first := range []*Handlers{f.Handlers, justStarted} {
+			for _, second := range []*Handlers{f.Handlers, justStarted} {
 				require.True(t, conflict(keysOf(first, pair[0]), keysOf(second, pair[1])), pair)
 			}
 		}
@@ -60,7 +61,7 @@ func TestUnrelatedCommandsAreNot(t *testing.T) {
 		{"v1 Namespace shop", "v1 Secret blog/a"},
 		{"apiextensions.k8s.io/v1 CustomResourceDefinition widgets.new.example", "v1 Secret shop/a"},
 	} {
-		require.False(t, conflict(keysOf(f.Applier, pair[0]), keysOf(f.Applier, pair[1])), pair)
+		require.False(t, conflict(keysOf(f.Handlers, pair[0]), keysOf(f.Handlers, pair[1])), pair)
 	}
 }
 
@@ -69,4 +70,14 @@ func TestADiffWaitsForChangesButNotForDiffs(t *testing.T) {
 	payload := payloadOf(f.configMap("a", "1"))
 	require.True(t, conflict(f.diffOrder(payload), f.applyOrder(payload)))
 	require.False(t, conflict(f.diffOrder(payload), f.diffOrder(payload)))
+}
+
+func TestThePartsOfASeriesRunInTurn(t *testing.T) {
+	f := newFixture(t)
+	a, b := payloadOf(f.configMap("a", "1")), payloadOf(f.configMap("b", "1"))
+	require.False(t, conflict(f.applyOrder(a), f.applyOrder(b)))
+	a.Series, b.Series = "s", "s"
+	require.True(t, conflict(f.applyOrder(a), f.applyOrder(b)))
+	require.True(t, conflict(f.diffOrder(a), f.diffOrder(b)))
+	require.True(t, conflict(f.deleteOrder(protocol.DeletePayload{Series: "s"}), f.deleteOrder(protocol.DeletePayload{Series: "s"})))
 }

@@ -1,4 +1,4 @@
-package apply
+package commands
 
 import (
 	"context"
@@ -18,16 +18,17 @@ import (
 )
 
 // lead puts the fixture behind a real Lease, and returns how another pod takes
-// that over and gets an applier of its own.
-func (f *fixture) lead() (takeOver func() *Applier) {
+// that over and gets handlers of its own.
+func (f *fixture) lead() (takeOver func() *Handlers) {
 	lock := lease.New(coordinationv1.NewForConfigOrDie(cluster.Config), f.id, "leader", "old")
 	require.NoError(f.t, lock.Create(f.t.Context(), resourcelock.LeaderElectionRecord{HolderIdentity: "old", LeaseDurationSeconds: 15}))
-	successor := New(f.config)
-	successor.config.Metadata = metadata.NewForConfigOrDie(cluster.Config)
-	f.config.Fence = lock.Check
-	return func() *Applier {
+	successor := f.config
+	successor.Metadata = metadata.NewForConfigOrDie(cluster.Config)
+	f.config.Fence = Fence(lock.Check)
+	f.Handlers = handlersOn(f.config)
+	return func() *Handlers {
 		assert.NoError(f.t, lock.Update(f.t.Context(), resourcelock.LeaderElectionRecord{HolderIdentity: "new", LeaseDurationSeconds: 15}))
-		return successor
+		return handlersOn(successor)
 	}
 }
 
@@ -61,7 +62,7 @@ func TestAFrozenApplyCannotUndoALaterOne(t *testing.T) {
 	f := newFixture(t)
 	takeOver := f.lead()
 	f.applied(f.configMap("a", "1")).is("created")
-	f.freezeBeforeWrite(func() { f.ack(takeOver().Apply(t.Context(), payloadOf(f.configMap("a", "3")))).is("configured") })
+	f.freezeBeforeWrite(func() { f.acked(takeOver().apply(t.Context(), payloadOf(f.configMap("a", "3")))).is("configured") })
 
 	require.ErrorIs(t, f.applied(f.configMap("a", "2")).err, tunnel.ErrAbandon)
 	require.Equal(t, "3", f.value(f.configMap("a", "")))
@@ -84,7 +85,7 @@ func TestAFrozenDeleteCannotUndoALaterApply(t *testing.T) {
 	f := newFixture(t)
 	takeOver := f.lead()
 	f.applied(f.configMap("a", "1")).is("created")
-	f.freezeBeforeWrite(func() { f.ack(takeOver().Apply(t.Context(), payloadOf(f.configMap("a", "2")))).is("configured") })
+	f.freezeBeforeWrite(func() { f.acked(takeOver().apply(t.Context(), payloadOf(f.configMap("a", "2")))).is("configured") })
 
 	require.ErrorIs(t, f.deleted(f.ref(f.configMap("a", ""))).err, tunnel.ErrAbandon)
 	require.Equal(t, "2", f.value(f.configMap("a", "")))
@@ -95,6 +96,6 @@ func TestAPodThatWakesPastItsDeadlineDoesNotFailTheCommand(t *testing.T) {
 	f.lead()()
 	expired, cancel := context.WithDeadline(t.Context(), time.Now())
 	defer cancel()
-	_, err := f.Apply(expired, payloadOf(f.configMap("a", "1")))
+	_, err := f.apply(expired, payloadOf(f.configMap("a", "1")))
 	require.ErrorIs(t, err, tunnel.ErrAbandon)
 }

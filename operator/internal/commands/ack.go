@@ -1,0 +1,121 @@
+package commands
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/appbahn/tunnel/operator/internal/apply"
+	"github.com/appbahn/tunnel/operator/internal/ownership"
+	"github.com/appbahn/tunnel/operator/internal/scope"
+	"github.com/appbahn/tunnel/operator/tunnel"
+	"github.com/appbahn/tunnel/protocol"
+)
+
+// refusedBy has the word on the wire for each setting that can rule an object
+// out. Programs compare these, so they are the same in every operator, whatever
+// its users call the setting.
+var refusedBy = map[string]string{
+	scope.KindsSetting:        "OPERATOR_ALLOWED_KINDS",
+	scope.AllowedSetting:      "OPERATOR_ALLOWED_NAMESPACES",
+	scope.DeniedSetting:       "OPERATOR_DENIED_NAMESPACES",
+	scope.OwnNamespaceSetting: "OPERATOR_NAMESPACE",
+}
+
+// ack returns the ack's payload. If any object failed, it also returns an error
+// with the status of the first that did, and a summary of the causes.
+func (h *Handlers) ack(command protocol.CommandType, results []apply.Result) (protocol.ObjectResults, error) {
+	payload := protocol.ObjectResults{Objects: make([]protocol.ObjectResult, len(results))}
+	var failed []protocol.ObjectResult
+	var refusals []*scope.Refusal
+	for i, result := range results {
+		object := protocol.ObjectResult{
+			ObjectRef: result.ObjectRef, Outcome: result.Outcome,
+			Generation: result.Generation, Unmanaged: result.Unmanaged, Diff: result.Diff,
+		}
+		if result.Unchecked != nil {
+			object.Message = "not checked, since it may need another object of this diff; for now: " + result.Unchecked.Error()
+		}
+		if result.Err != nil {
+			object.Status, object.Message = h.explain(command, result.Err)
+			if refusal, ok := errors.AsType[*scope.Refusal](result.Err); ok {
+				object.RefusedBy, object.Message = refusedBy[refusal.Setting], h.names.Translate(object.Message)
+				refusals = append(refusals, refusal)
+			}
+			failed = append(failed, object)
+		}
+		payload.Objects[i] = object
+	}
+	if len(failed) == 0 {
+		return payload, nil
+	}
+	message := h.summarize(failed, refusals)
+	if len(results) > 1 {
+		message = fmt.Sprintf("%s (%d of %d objects failed)", message, len(failed), len(results))
+	}
+	return payload, tunnel.Fail(failed[0].Status, errors.New(message))
+}
+
+// explain returns the status and the message for one object's failure.
+func (h *Handlers) explain(command protocol.CommandType, err *apply.Error) (protocol.AckStatus, string) {
+	switch err.Reason {
+	case apply.ReasonInvalid:
+		return protocol.AckInvalidArgument, err.Error()
+	case apply.ReasonForbidden:
+		return protocol.AckPermissionDenied, err.Error()
+	case apply.ReasonNotFound:
+		return protocol.AckNotFound, err.Error()
+	case apply.ReasonConflict:
+		return protocol.AckConflict, err.Error()
+	case apply.ReasonTimeout:
+		return protocol.AckTimeout, fmt.Sprintf("gave up after %s (%s): %s", h.timeout, h.names.Translate("Options.CommandTimeout"), err)
+	case apply.ReasonNotOwned:
+		label := ownership.Tunnel.Selector()
+		if command == protocol.CommandDelete {
+			return protocol.AckPermissionDenied, "the tunnel deletes only what it manages, and no one gave this object the label " + label
+		}
+		return protocol.AckConflict, h.names.Translate(
+			"it exists and the tunnel does not manage it; the cluster's owner can label it " + label + ", or set Options.Adopt=true")
+	default:
+		return protocol.AckInternalError, err.Error()
+	}
+}
+
+// summarize gives the first failure. Where the settings rule out several
+// objects, it gives the first failure of another sort, and then all of those.
+func (h *Handlers) summarize(failed []protocol.ObjectResult, refusals []*scope.Refusal) string {
+	if len(refusals) <= 1 {
+		return describeFailure(failed[0])
+	}
+	ruledOut := h.names.Translate(describeRefusals(refusals))
+	for _, object := range failed {
+		if object.RefusedBy == "" {
+			return describeFailure(object) + "; " + ruledOut
+		}
+	}
+	return ruledOut
+}
+
+func describeFailure(object protocol.ObjectResult) string {
+	if object.Validate() != nil { // It has no name to go by.
+		return object.Message
+	}
+	return object.String() + ": " + object.Message
+}
+
+// describeRefusals names, once each, the kinds and namespaces that each setting rules out.
+func describeRefusals(refusals []*scope.Refusal) string {
+	subjects := map[string][]string{}
+	for _, refusal := range refusals {
+		subjects[refusal.Setting] = append(subjects[refusal.Setting], refusal.Subject)
+	}
+	var parts []string
+	for _, setting := range slices.Sorted(maps.Keys(subjects)) {
+		slices.Sort(subjects[setting])
+		parts = append(parts, setting+" rules out "+strings.Join(slices.Compact(subjects[setting]), ", "))
+	}
+	return "the operator's " + strings.Join(parts, ", and its ") +
+		"; the cluster's owner can allow more with `appbahnctl clusters manifest --profile`"
+}
