@@ -18,10 +18,7 @@ require (
 	sigs.k8s.io/cli-utils v0.37.2
 )
 
-require (
-	github.com/cenkalti/backoff/v5 v5.0.3 // indirect
-	github.com/lestrrat-go/jwx/v2 v2.1.7 // indirect
-)
+require github.com/lestrrat-go/jwx/v2 v2.1.7 // indirect
 
 require (
 	github.com/appbahn/tunnel/protocol v0.0.0

@@ -89,7 +89,7 @@ func TestWaitReadyIgnoresTheStatusOfAnOlderGeneration(t *testing.T) {
 	edge := s.online("edge")
 	edge.mirror(app(1, "True", ""))
 	var reads atomic.Int32
-	s.behind(func(_ http.ResponseWriter, r *http.Request) bool {
+	s.behindProxy(func(_ http.ResponseWriter, r *http.Request) bool {
 		if strings.HasSuffix(r.URL.Path, "/readiness") {
 			reads.Add(1)
 		}
@@ -98,7 +98,7 @@ func TestWaitReadyIgnoresTheStatusOfAnOlderGeneration(t *testing.T) {
 
 	run := s.start(string(app(0, "", "")), "apply -f - --wait-ready")
 	edge.answer(protocol.CommandApply, protocol.ObjectResult{Outcome: protocol.OutcomeConfigured, Generation: 2})
-	require.Eventually(t, func() bool { return reads.Load() > 1 }, patience, tick, "the CLI looks again")
+	require.Eventually(t, func() bool { return reads.Load() > 1 }, testTimeout, tick, "the CLI looks again")
 	edge.mirror(app(2, "False", "0 of 2 pods are ready"))
 	run.says("0 of 2 pods are ready")
 	edge.mirror(app(2, "True", ""))
@@ -109,7 +109,7 @@ func TestApplyLooksForItsObjectsInTheMirrorButNeedsNoAnswer(t *testing.T) {
 	s := newSite(t)
 	edge := s.online("edge")
 	var reads atomic.Int32
-	s.behind(func(w http.ResponseWriter, r *http.Request) bool {
+	s.behindProxy(func(w http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Query().Get("name") != "web" {
 			return false
 		}
@@ -185,7 +185,7 @@ func TestManifestsOverThePlatformsLimitsAreSplitInOrder(t *testing.T) {
 func TestACommandThatAProxyFindsTooLargeIsHalved(t *testing.T) {
 	s := newSite(t)
 	s.offline("edge")
-	s.behind(func(w http.ResponseWriter, r *http.Request) bool {
+	s.behindProxy(func(w http.ResponseWriter, r *http.Request) bool {
 		if r.ContentLength > 2500 {
 			w.WriteHeader(http.StatusRequestEntityTooLarge)
 		}
@@ -243,4 +243,79 @@ func TestDiffTellsDifferencesFromFailures(t *testing.T) {
 	edge.answer(protocol.CommandDiff, created)
 	require.Equal(t, "# edge: ConfigMap shop/a would be created\n", run.exits(3, "cluster away is offline", "not asked"))
 	require.Empty(t, s.commands("away"))
+}
+
+func TestThePartsOfAChangeShareASeriesAndEndWithItsWebhooks(t *testing.T) {
+	s := newSite(t, func(config *platform.Config) { config.Limits.CommandObjects = 1 })
+	edge := s.online("edge")
+	const webhook = "---\n{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: hook}}\n"
+	series := map[string]int{}
+	for _, c := range []struct {
+		verb        string
+		commandType protocol.CommandType
+		order       []string
+	}{
+		{"apply", protocol.CommandApply, []string{"Namespace", "ConfigMap", "Webhook"}},
+		{"delete", protocol.CommandDelete, []string{"Webhook", "ConfigMap", "Namespace"}},
+	} {
+		s.start(configMap("a")+webhook+shopNamespace, c.verb+" -f - --wait=false").ok()
+		for _, kind := range c.order {
+			payload := decode[protocol.ApplyPayload](t, string(edge.next(c.commandType).Payload))
+			require.Contains(t, string(payload.Objects[0]), kind)
+			series[payload.Series]++
+		}
+	}
+	require.Len(t, series, 2)
+	require.NotContains(t, series, "")
+}
+
+func TestAnIncompleteCopyIsNotSent(t *testing.T) {
+	s := newSite(t)
+	s.online("edge")
+	copied := string(protocol.MarkIncomplete([]byte(`{"apiVersion":"v1","kind":"Secret","metadata":{"name":"db"}}`)))
+	s.start(copied, "apply -f -").exits(2, "stdin:1: Secret db", "apply the original manifest", "Nothing was sent.")
+	require.Empty(t, s.commands("edge"))
+	s.start(copied, "delete -f - --wait=false").ok()
+}
+
+func TestRefusalsByTheOwnersSettingsAreNotListedOneByOne(t *testing.T) {
+	s := newSite(t)
+	edge := s.online("edge")
+	refused := denied
+	refused.RefusedBy = "OPERATOR_ALLOWED_KINDS"
+	for verb, commandType := range map[string]protocol.CommandType{"apply": protocol.CommandApply, "diff": protocol.CommandDiff} {
+		run := s.start(configMap("a")+configMap("b"), verb+" -f -")
+		edge.answer(commandType, refused)
+		require.Empty(t, run.exits(1, refused.Message))
+	}
+}
+
+func TestADiffAsksAgainForWhatDidNotFitInItsAnswer(t *testing.T) {
+	s := newSite(t)
+	edge := s.online("edge")
+	// An answer has room for one diff, and never for that of "huge".
+	answer := func() (names []string) {
+		command := edge.next(protocol.CommandDiff)
+		var results protocol.ObjectResults
+		for i, object := range decode[protocol.ApplyPayload](t, string(command.Payload)).Objects {
+			ref, err := protocol.RefOf(object)
+			require.NoError(t, err)
+			result := protocol.ObjectResult{ObjectRef: ref, Outcome: protocol.OutcomeCreated, DiffTruncated: i > 0 || ref.Name == "huge"}
+			if i == 0 {
+				result.Diff = "+" + ref.Name + "\n"
+			}
+			names, results.Objects = append(names, ref.Name), append(results.Objects, result)
+		}
+		edge.ack(command, protocol.Response{Status: protocol.AckOk, Payload: edge.encode(results)})
+		return names
+	}
+
+	run := s.start(configMap("a")+configMap("huge")+configMap("b")+configMap("c"), "diff -f -")
+	var asked []string
+	for range 5 {
+		asked = append(asked, strings.Join(answer(), ","))
+	}
+	require.Equal(t, []string{"a,huge,b,c", "huge,b,c", "huge", "b,c", "c"}, asked)
+	created := func(name string) string { return fmt.Sprintf("# ConfigMap shop/%s would be created\n+%[1]s\n", name) }
+	require.Equal(t, created("a")+created("huge")+"# the rest of this diff is too large for the path to the platform\n"+created("b")+created("c"), run.exits(7))
 }

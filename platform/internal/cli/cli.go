@@ -1,15 +1,24 @@
-// Package cli is appbahnctl. It reaches the platform only through the admin
-// API's client.
+// Package cli is appbahnctl's verbs: their flags, their help and what they print.
+// It reaches the platform only through the admin API's client.
+//
+// A verb's constructor takes the [globals], which connect it, and the printer.
+// What is not particular to one verb is in the packages below this one: login,
+// manifest, series, wait, query, install, output and exit.
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/appbahn/tunnel/platform/internal/cli/exit"
+	"github.com/appbahn/tunnel/platform/internal/cli/output"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -29,62 +38,59 @@ type Process struct {
 	LocalURL string
 }
 
-// app is the state of one invocation.
-type app struct {
-	process Process
-	*printer
-	settings settings
-	rules    verbRules
-	client   *admin.Client
-	// started tells a verb's own errors from cobra's complaints about usage.
-	started bool
-}
-
 // Run carries out one command line and returns its exit code.
 func Run(ctx context.Context, process Process) int {
-	a := &app{process: process, printer: newPrinter(process.Stdout, process.Stderr)}
-	root := a.rootCommand()
-	root.SetArgs(append([]string{}, process.Args...))
+	out := output.New(process.Stdout, process.Stderr)
+	if process.Getenv("TERM") != "dumb" {
+		out.Columns = output.TerminalWidth(process.Stderr)
+	}
+	g := newGlobals(process, out)
+	cmd, err := rootCommand(process, g, out).ExecuteContextC(ctx)
+	switch {
+	case err == nil && out.Err() != nil:
+		err = fmt.Errorf("write the output: %w", out.Err())
+	case err == nil:
+		return int(exit.OK)
+	case g.cmd == nil: // No verb has started, so the error is about usage.
+		err = exit.WithHint(exit.WithCode(exit.Usage, err), "Run '%s --help' for usage.", cmd.CommandPath())
+	}
+	code, lines := exit.Report(ctx, err, exit.Platform{URL: g.login.URL, Local: g.login.URL == process.LocalURL, TokenOrigin: g.login.TokenOrigin})
+	for _, line := range lines {
+		out.Notef("%s", line)
+	}
+	return int(code)
+}
+
+func rootCommand(process Process, g *globals, out *output.Printer) *cobra.Command {
+	root := group("appbahnctl", nil, "Manage Kubernetes clusters through an AppBahn platform")
+	root.Long = root.Short + ".\n\nWith nothing set up it talks to an `appbahn-platform serve` on this machine.\n" +
+		"For another platform, run `appbahnctl login URL`.\n\n" + exit.Help
+	root.Version = protocol.Release
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetArgs(append([]string{}, process.Args...)) // With nil, cobra would read os.Args.
 	root.SetIn(process.Stdin)
 	root.SetOut(process.Stdout)
 	root.SetErr(process.Stderr)
-	cmd, err := root.ExecuteContextC(ctx)
-	switch {
-	case err == nil && a.writeErr != nil:
-		err = fmt.Errorf("write the output: %w", a.writeErr)
-	case err == nil:
-		return exitOK
-	case !a.started:
-		err = withHint(badInput(err), "Run '%s --help' for usage.", cmd.CommandPath())
-	}
-	return a.report(ctx, err)
-}
+	root.PersistentPreRunE = func(cmd *cobra.Command, args []string) error { return checkFlags(cmd, args, process.Args) }
+	g.addFlags(root)
 
-func (a *app) rootCommand() *cobra.Command {
-	root := group("appbahnctl", "Manage Kubernetes clusters through an AppBahn platform")
-	root.Long = root.Short + ".\n\nWith nothing set up it talks to an `appbahn-platform serve` on this machine.\n" +
-		"For another platform, run `appbahnctl login URL`.\n\n" + exitCodeHelp
-	root.Version = protocol.Release
-	root.SilenceErrors, root.SilenceUsage = true, true
-	root.PersistentPreRunE = a.checkTypedFlags
-	a.addGlobalFlags(root)
-	for _, section := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Change objects:", []*cobra.Command{a.applyCommand(), a.deleteCommand(), a.diffCommand(), a.commandsCommand(), a.rolloutsCommand()}},
-		{"Look at objects:", []*cobra.Command{a.getCommand(), a.describeCommand(), a.eventsCommand(), a.admissionsCommand()}},
-		{"Manage clusters:", []*cobra.Command{a.clustersCommand(), a.configCommand(), a.policyCommand(), a.pingCommand(), a.resyncCommand()}},
-		{"Manage access:", []*cobra.Command{a.loginCommand(), a.logoutCommand(), a.tokensCommand(), a.adminTokensCommand(), a.auditCommand()}},
-	} {
-		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
-		for _, command := range section.commands {
-			command.GroupID = section.title
+	section := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, command := range commands {
+			command.GroupID = title
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(a.versionCommand())
-	root.SetOut(a.process.Stdout) // the completion command takes its writer when it is made
+	stdin := process.Stdin
+	section("Change objects:",
+		applyCommand(g, out, stdin), deleteCommand(g, out, stdin), diffCommand(g, out, stdin), commandsCommand(g, out, stdin), rolloutsCommand(g, out))
+	section("Look at objects:",
+		getCommand(g, out), describeCommand(g, out), eventHistory.command(g, out), admissionHistory.command(g, out))
+	section("Manage clusters:",
+		clustersCommand(g, out), configCommand(g, out, stdin), policyCommand(g, out, stdin), pingCommand(g, out), resyncCommand(g, out))
+	section("Manage access:",
+		loginCommand(g, out, process.Stderr), logoutCommand(g, out), joinTokensCommand(g, out), adminTokensCommand(g, out), auditCommand(g, out))
+	root.AddCommand(versionCommand(g, out))
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		requireVerb(completion)
@@ -93,8 +99,8 @@ func (a *app) rootCommand() *cobra.Command {
 }
 
 // group returns a command that only holds others.
-func group(use, short string, verbs ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short}
+func group(name string, aliases []string, short string, verbs ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Aliases: aliases, Short: short}
 	cmd.AddCommand(verbs...)
 	requireVerb(cmd)
 	return cmd
@@ -114,7 +120,10 @@ func requireVerb(cmd *cobra.Command) {
 	}
 }
 
-// arguments checks the count, and answers a wrong one with the usage line.
+// anyNumber is the most [arguments] of a verb that takes a list.
+const anyNumber = math.MaxInt
+
+// arguments checks the count and that none is empty, and answers a mistake with the usage line.
 func arguments(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		usage := cmd.Parent().CommandPath() + " " + cmd.Use
@@ -123,39 +132,52 @@ func arguments(least, most int) cobra.PositionalArgs {
 			return fmt.Errorf("an argument is missing: %s", usage)
 		case len(args) > most:
 			return fmt.Errorf("unexpected argument %q: %s", args[most], usage)
-		}
-		for _, arg := range args {
-			if arg == "" {
-				return fmt.Errorf("an argument is empty: %s", usage)
-			}
+		case slices.Contains(args, ""):
+			return fmt.Errorf("an argument is empty: %s", usage)
 		}
 		return nil
 	}
 }
 
-// verb is the work of one command.
-type verb func(ctx context.Context, args []string) error
-
-// offline runs a verb that needs the settings, but no client yet.
-func (a *app) offline(run verb) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		a.started = true
-		if err := a.loadSettings(cmd.Flags()); err != nil {
-			return badInput(err)
-		}
-		return run(cmd.Context(), args)
+// listVerb returns the list command of a group.
+func listVerb(g *globals, short string, run func(context.Context, session) error) *cobra.Command {
+	return &cobra.Command{
+		Use: "list", Aliases: []string{"ls"}, Short: short, Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: g.online(func(ctx context.Context, s session, _ []string) error { return run(ctx, s) }),
 	}
 }
 
-// online runs a verb that calls the platform.
-func (a *app) online(run verb) func(*cobra.Command, []string) error {
-	return a.offline(func(ctx context.Context, args []string) error {
-		if err := a.connect(); err != nil {
-			return err
+// namedVerb returns a command whose one argument is a name or an id, which complete offers.
+func namedVerb(g *globals, use, short string, complete completer, run func(ctx context.Context, s session, name string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: arguments(1, 1), ValidArgsFunction: completeFirst(g, complete),
+		RunE: g.online(func(ctx context.Context, s session, args []string) error { return run(ctx, s, args[0]) }),
+	}
+}
+
+const limitNote = "Showing the newest %d; --limit 0 shows all."
+
+// firstItems gathers pages until it has limit items, and reports whether there may be more.
+func firstItems[T any](limit int, list func(admin.Page) (*admin.List[T], error)) (items []T, more bool, err error) {
+	page := admin.Page{Size: min(limit, admin.MaxPageSize)}
+	for {
+		result, err := list(page)
+		if err != nil {
+			return nil, false, err
 		}
-		if err := a.checkCommandsBelong(ctx, args); err != nil {
-			return err
+		items = append(items, result.Items...)
+		if result.NextPageToken == "" || len(items) >= limit {
+			return items[:min(len(items), limit)], result.NextPageToken != "" || len(items) > limit, nil
 		}
-		return run(ctx, args)
-	})
+		page.Token = result.NextPageToken
+	}
+}
+
+// newest returns as many items as --limit asks for, and says so if it leaves some out.
+func newest[T any](out *output.Printer, limit uint16, list func(admin.Page) (*admin.List[T], error)) ([]T, error) {
+	items, more, err := firstItems(cmp.Or(int(limit), math.MaxInt), list)
+	if more {
+		out.Notef(limitNote, limit)
+	}
+	return items, err
 }

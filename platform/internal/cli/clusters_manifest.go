@@ -3,125 +3,169 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/pem"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/appbahn/tunnel/platform/internal/cli/exit"
+	"github.com/appbahn/tunnel/platform/internal/cli/install"
+	"github.com/appbahn/tunnel/platform/internal/cli/login"
+	"github.com/appbahn/tunnel/platform/internal/cli/output"
+	"github.com/appbahn/tunnel/platform/internal/profile"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-type manifestFlags struct {
-	installation
-	caFile  string
-	noToken bool
-	token   joinTokenFlags
-	changes rightsFlags
+const manifestHelp = `It holds a new join token for one use, so the cluster needs no approval.
+
+A profile says what the platform may touch there:
+  apps       Apps, Namespaces, ConfigMaps and Secrets
+  workloads  also the usual namespaced kinds, and none that grants rights
+  admin      every kind, and kube-system. This makes the platform a cluster admin
+
+For a cluster that has joined, the manifest keeps the rights that its operator
+reports, and the flags change those. End a kind or a namespace with a hyphen to
+take it away, or start from the defaults with --reset-rights.`
+
+// manifestOptions are the flags of `clusters manifest`.
+type manifestOptions struct {
+	operator install.Operator
+	rights   install.Changes
+	caFile   string
+	noToken  bool
+	token    joinTokenOptions
 }
 
-func (a *app) manifestCommand() *cobra.Command {
-	var f manifestFlags
-	cmd := a.clusterVerb("manifest NAME", "Print what installs the operator in a remote cluster", func(ctx context.Context, name string) error {
+func manifestCommand(g *globals, out *output.Printer) *cobra.Command {
+	var o manifestOptions
+	cmd := namedVerb(g, "manifest NAME", "Print what installs the operator in a remote cluster", clusterNames, func(ctx context.Context, s session, name string) error {
 		if err := protocol.ValidateClusterName(name); err != nil {
-			return badInput(err)
+			return exit.WithCode(exit.Usage, err)
 		}
-		f.clusterName = name
-		if err := a.resolvePlatform(&f); err != nil {
+		o.operator.ClusterName = name
+		o.rights.AdoptSet = g.explicit("adopt")
+		if err := o.resolvePlatform(out, g.login); err != nil {
 			return err
 		}
-		cluster, err := a.knownCluster(ctx, name)
+		cluster, served, err := readCluster(ctx, s.client, name)
 		if err != nil {
 			return err
 		}
-		if err := a.resolveRights(ctx, &f, cluster); err != nil {
+		if o.operator.Rights, err = o.rights.Resolve(cluster, served, out); err != nil {
 			return err
 		}
 		// Last, so that a mistake in another flag leaves no token behind.
-		if err := a.resolveJoinToken(ctx, &f, cluster); err != nil {
+		if err := o.resolveJoinToken(ctx, s.client, out, cluster); err != nil {
 			return err
 		}
-		return a.printInstallation(f.installation)
+		return printManifest(out, o.operator)
 	})
-	cmd.Long = cmd.Short + ".\nIt holds a new join token for one use, so the cluster needs no approval.\n" + rightsHelp
+	cmd.Long = cmd.Short + ".\n" + manifestHelp
 	cmd.Example = `  appbahnctl clusters manifest edge-1 --label env=prod | kubectl --context edge-1 apply -f -
   appbahnctl clusters manifest edge-1 --profile workloads --allow-kind Certificate.cert-manager.io --deny-namespace vault
   appbahnctl clusters manifest edge-1 --allow-kind Certificate.cert-manager.io-`
-	flags := cmd.Flags()
-	flags.StringVar(&f.platformURL, "platform-url", "", "the address that the operator dials, by default this program's --url")
-	flags.StringVar(&f.caFile, "platform-ca-file", "", "the CA that the operator trusts, by default this program's --ca-file")
-	flags.BoolVar(&f.allowHTTP, "allow-http", false, "let the operator use an http:// address")
-	flags.StringVar(&f.image, "image", "", "the operator's image, by default this release's")
-	flags.StringVar(&f.joinToken, "join-token", "", "use this join token, and make none")
-	flags.BoolVar(&f.noToken, "no-join-token", false, "leave the cluster pending until it is approved")
-	f.token.addFlags(cmd)
-	f.changes.addFlags(cmd)
-	cmd.MarkFlagsMutuallyExclusive("join-token", "no-join-token", "label")
-	cmd.MarkFlagsMutuallyExclusive("join-token", "no-join-token", "ttl")
+	o.addFlags(cmd)
 	return cmd
 }
 
-func (a *app) resolvePlatform(f *manifestFlags) error {
-	f.platformURL = strings.TrimRight(cmp.Or(f.platformURL, a.settings.url), "/")
-	address, err := parseURL(f.platformURL)
+func (o *manifestOptions) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&o.operator.PlatformURL, "platform-url", "", "the address that the operator dials, by default this program's --url")
+	flags.StringVar(&o.caFile, "platform-ca-file", "", "the CA that the operator trusts, by default this program's --ca-file")
+	flags.BoolVar(&o.operator.AllowHTTP, "allow-http", false, "let the operator use an http:// address")
+	flags.StringVar(&o.operator.Image, "image", "", "the operator's image, by default this release's")
+
+	flags.StringVar(&o.operator.JoinToken, "join-token", "", "use this join token, and make none")
+	flags.BoolVar(&o.noToken, "no-join-token", false, "leave the cluster pending until it is approved")
+	o.token.addFlags(cmd)
+	cmd.MarkFlagsMutuallyExclusive("join-token", "no-join-token", "label")
+	cmd.MarkFlagsMutuallyExclusive("join-token", "no-join-token", "ttl")
+
+	addChoice(cmd, &o.rights.Profile, "profile", "what the platform may touch; admin makes it a cluster admin", profile.Names()...)
+	flags.StringSliceVar(&o.rights.Kinds, "allow-kind", nil, "also allow a kind: CronJob, Widget.example.com, *.example.com, or with its plural Mouse.example.com=mice")
+	flags.StringSliceVar(&o.rights.AllowedNamespaces, "allow-namespace", nil, "limit the platform to these namespaces, such as team-*")
+	flags.StringSliceVar(&o.rights.DeniedNamespaces, "deny-namespace", nil, "keep the platform out of these namespaces")
+	flags.BoolVar(&o.rights.Adopt, "adopt", false, "let an apply take over objects that someone else made; --adopt=false ends that")
+	flags.StringVar(&o.rights.OperatorNamespace, "operator-namespace", "", "where the operator runs, by default where it does now or "+profile.DefaultNamespace)
+	flags.BoolVar(&o.rights.Reset, "reset-rights", false, "keep none of the rights that the cluster has now")
+}
+
+// resolvePlatform sets the URL and the CA for the operator. They default to this program's own.
+func (o *manifestOptions) resolvePlatform(out *output.Printer, own login.Settings) error {
+	url := strings.TrimRight(cmp.Or(o.operator.PlatformURL, own.URL), "/")
+	o.operator.PlatformURL = url
+	address, err := login.ParseURL(url)
 	if err != nil {
 		return err
 	}
 	inCluster := strings.HasSuffix(address.Hostname(), ".svc") || strings.HasSuffix(address.Hostname(), ".svc.cluster.local")
 	switch {
-	case isLoopback(address):
-		a.notef("Warning: a pod cannot reach %s. Give the platform's address as the cluster sees it with --platform-url.", f.platformURL)
-	case address.Scheme == "http" && !inCluster && !f.allowHTTP:
-		return exitf(exitUsage, "the operator refuses %s, since anyone on its path could send commands: use https, or --allow-http", f.platformURL)
+	case login.IsLoopback(address):
+		out.Notef("Warning: a pod cannot reach %s. Give the platform's address as the cluster sees it with --platform-url.", url)
+	case address.Scheme == "http" && !inCluster && !o.operator.AllowHTTP:
+		return exit.Errorf(exit.Usage, "the operator refuses %s, since anyone on its path could send commands: use https, or --allow-http", url)
 	}
-	if f.platformURL == a.settings.url {
-		f.caFile = cmp.Or(f.caFile, a.settings.caFile)
+	if url == own.URL {
+		o.caFile = cmp.Or(o.caFile, own.CAFile)
 	}
-	if f.caFile == "" {
-		return nil
+	if o.caFile != "" {
+		o.operator.CA, _, err = login.ReadCA(o.caFile, own.Stdin)
 	}
-	text, _, err := a.readCA(f.caFile)
-	f.ca = certificatesOnly(text)
 	return err
 }
 
-// certificatesOnly keeps a private key that shares the file out of the manifest.
-func certificatesOnly(text string) string {
-	var kept []byte
-	for block, rest := pem.Decode([]byte(text)); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == "CERTIFICATE" {
-			kept = append(kept, pem.EncodeToMemory(block)...)
-		}
+// readCluster returns a cluster and the kinds that it has reported, if any. The
+// cluster is nil if the platform does not know it.
+func readCluster(ctx context.Context, client *admin.Client, name string) (*admin.Cluster, []protocol.Kind, error) {
+	if _, err := platformInfo(ctx, client); err != nil {
+		return nil, nil, err
 	}
-	return string(kept)
-}
-
-// knownCluster returns nil for a cluster that the platform does not know.
-func (a *app) knownCluster(ctx context.Context, name string) (*admin.Cluster, error) {
-	if _, err := a.info(ctx); err != nil {
-		return nil, err
-	}
-	cluster, err := a.client.GetCluster(ctx, name)
+	cluster, err := client.GetCluster(ctx, name)
 	if protocol.HasCode(err, protocol.CodeNotFound) {
-		return nil, nil
+		return nil, nil, nil
 	}
-	return cluster, err
+	if err != nil || cluster.Permissions == nil {
+		return cluster, nil, err
+	}
+	kinds, err := client.ListKinds(ctx, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	return cluster, kinds.Items, nil
 }
 
-func (a *app) resolveJoinToken(ctx context.Context, f *manifestFlags, cluster *admin.Cluster) error {
+// resolveJoinToken makes a token, unless the cluster could not use one or the flags say otherwise.
+func (o *manifestOptions) resolveJoinToken(ctx context.Context, client *admin.Client, out *output.Printer, cluster *admin.Cluster) error {
 	switch {
 	case cluster != nil && cluster.Status != protocol.StatusPending:
-		a.notef("Cluster %s is %s, so no join token is made and its labels stay. An operator with another key will wait for `appbahnctl clusters approve`.",
+		out.Notef("Cluster %s is %s, so no join token is made and its labels stay. An operator with another key will wait for `appbahnctl clusters approve`.",
 			cluster.Name, strings.ToLower(string(cluster.Status)))
 		return nil
-	case f.noToken || f.joinToken != "":
+	case o.noToken || o.operator.JoinToken != "":
 		return nil
 	}
-	token, err := a.createJoinToken(ctx, f.token)
+	token, err := o.token.create(ctx, client)
 	if err != nil {
 		return err
 	}
-	f.joinToken = token.Token
-	a.notef("The manifest holds join token %s, which admits one cluster until %s.", token.ID, moment(token.ExpiresAt))
+	o.operator.JoinToken = token.Token
+	out.Notef("The manifest holds join token %s, which admits one cluster until %s.", token.ID, output.Time(token.ExpiresAt))
+	return nil
+}
+
+// printManifest prints a List with -o json, and else a YAML stream.
+func printManifest(out *output.Printer, operator install.Operator) error {
+	objects, err := operator.Objects()
+	if err != nil {
+		return fmt.Errorf("build the operator's manifest: %w", err)
+	}
+	if out.Format == output.FormatJSON {
+		out.Data(install.Object{"apiVersion": "v1", "kind": "List", "items": objects})
+		return nil
+	}
+	for _, object := range objects {
+		out.Document(object)
+	}
 	return nil
 }

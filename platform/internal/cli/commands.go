@@ -1,99 +1,58 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
+	"github.com/appbahn/tunnel/platform/internal/cli/exit"
 	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
+	"github.com/appbahn/tunnel/platform/internal/cli/output"
+	"github.com/appbahn/tunnel/platform/internal/cli/wait"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-func (a *app) commandsCommand() *cobra.Command {
-	cmd := group("commands", "Look at a cluster's queue and its history, and cancel commands",
-		a.commandsListCommand(), a.commandsGetCommand(), a.commandsCancelCommand(), a.commandsSendCommand())
-	cmd.Aliases = []string{"command"}
-	return cmd
+func commandsCommand(g *globals, out *output.Printer, stdin io.Reader) *cobra.Command {
+	return group("commands", []string{"command"}, "Look at a cluster's queue and its history, and cancel commands",
+		commandsListCommand(g, out), commandsGetCommand(g, out), commandsCancelCommand(g, out), commandsSendCommand(g, out, stdin))
 }
 
-func (a *app) commandsListCommand() *cobra.Command {
-	var limit *uint16
+func commandsListCommand(g *globals, out *output.Printer) *cobra.Command {
+	var limit uint16
 	filter := admin.CommandFilter{NewestFirst: true}
-	cmd := a.listVerb("List a cluster's commands, newest first", func(ctx context.Context) error {
-		cluster, err := a.cluster(ctx)
+	cmd := listVerb(g, "List a cluster's commands, newest first", func(ctx context.Context, s session) error {
+		cluster, err := s.clusters.one(ctx)
 		if err != nil {
 			return err
 		}
-		commands, err := newest(a.printer, *limit, func(page admin.Page) (*admin.List[admin.Command], error) {
-			return a.client.ListCommands(ctx, cluster.Name, filter, page)
+		commands, err := newest(out, limit, func(page admin.Page) (*admin.List[admin.Command], error) {
+			return s.client.ListCommands(ctx, cluster.Name, filter, page)
 		})
 		if err != nil {
 			return err
 		}
-		printList(a.printer, "commands", commands, []column[admin.Command]{
-			{"ID", func(c admin.Command) string { return c.CorrelationID }},
-			{"TYPE", func(c admin.Command) string { return string(c.Type) }},
-			{"STATE", func(c admin.Command) string { return string(c.State) }},
-			{"AGE", func(c admin.Command) string { return age(c.CreatedAt) }},
-			{"OBJECTS", func(c admin.Command) string { return c.Summary }},
-			{"RESULT", func(c admin.Command) string { return result(&c) }},
-		})
-		if state, until := obstacle(cluster); state != "" && cluster.QueueDepth > 0 {
-			a.notef("The %s; its unfinished commands stay queued until %s.", state, until)
+		output.List(out, "commands", commands,
+			output.Col("ID", func(c admin.Command) string { return c.CorrelationID }),
+			output.Col("TYPE", func(c admin.Command) string { return string(c.Type) }),
+			output.Col("STATE", func(c admin.Command) string { return string(c.State) }),
+			output.Col("AGE", func(c admin.Command) string { return output.Age(c.CreatedAt) }),
+			output.Col("OBJECTS", func(c admin.Command) string { return c.Summary }),
+			output.Col("RESULT", output.Result))
+		if reason, until := output.Unavailable(cluster); reason != "" && cluster.QueueDepth > 0 {
+			out.Notef("The %s; its unfinished commands stay queued until %s.", reason, until)
 		}
 		return nil
 	})
-	limit = addLimitFlag(cmd)
+	addLimitFlag(cmd, &limit)
 	cmd.Flags().BoolVar(&filter.Unfinished, "unfinished", false, "only queued and delivered commands")
 	addChoice(cmd, &filter.State, "state", "only commands in this state", admin.StateQueued, admin.StateDelivered,
 		admin.StateSucceeded, admin.StateFailed, admin.StateExpired, admin.StateCancelled)
-	return cmd
-}
-
-func (a *app) commandsGetCommand() *cobra.Command {
-	var waitFlag, waitReady bool
-	cmd := &cobra.Command{
-		Use: "get ID", Short: "Show a command and its result",
-		Args: arguments(1, 1), ValidArgsFunction: firstArgument(a.completeCommands),
-		RunE: a.online(func(ctx context.Context, args []string) error {
-			command, err := a.client.GetCommand(ctx, args[0], 0)
-			if err != nil {
-				return err
-			}
-			if waitReady {
-				if err := requireApply("command "+command.CorrelationID, command.Type); err != nil {
-					return err
-				}
-			}
-			if !command.State.Final() {
-				cluster, err := a.client.GetCluster(ctx, command.ClusterName)
-				if err != nil {
-					return err
-				}
-				a.noteQueued(cluster)
-			}
-			report := &commandReport{Command: command}
-			defer a.printCommand(report)
-			if !waitFlag && !waitReady {
-				return nil
-			}
-			wait, stop := a.waiting(ctx)
-			defer stop()
-			if err := a.await(wait, command); err != nil {
-				return err
-			}
-			if err := a.verdict(wait, command); err != nil || !waitReady {
-				return err
-			}
-			verdicts, err := a.awaitReady(wait, []admin.Command{*command})
-			report.Readiness = &verdicts[0]
-			return err
-		}),
-	}
-	cmd.Flags().BoolVar(&waitFlag, "wait", false, "wait until the command is final, and exit as apply would")
-	addWaitReadyFlag(cmd, &waitReady)
 	return cmd
 }
 
@@ -103,55 +62,190 @@ type commandReport struct {
 	Readiness *admin.ChangeReadiness `json:"readiness,omitempty"`
 }
 
-func (a *app) printCommand(report *commandReport) {
-	a.data(report)
-	c := report.Command
-	a.properties([]property{
+func commandsGetCommand(g *globals, out *output.Printer) *cobra.Command {
+	var waitFinal, waitReady bool
+	cmd := namedVerb(g, "get ID", "Show a command and its result", commandIDs, func(ctx context.Context, s session, id string) error {
+		command, err := s.client.GetCommand(ctx, id, 0)
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(s.clusters.checkOwns(command), checkWaitReady(waitReady, "command "+command.CorrelationID, command.Type)); err != nil {
+			return err
+		}
+		if !command.State.Final() {
+			cluster, err := s.client.GetCluster(ctx, command.ClusterName)
+			if err != nil {
+				return err
+			}
+			noteQueued(out, cluster)
+		}
+		report := &commandReport{Command: command}
+		defer printCommand(out, report)
+		if !waitFinal && !waitReady {
+			return nil
+		}
+		ctx, stop := s.waiter.Start(ctx)
+		defer stop()
+		if err := s.waiter.Command(ctx, command); err != nil {
+			return err
+		}
+		if err := s.waiter.Check(ctx, *command); err != nil || !waitReady {
+			return err
+		}
+		verdicts, err := s.waiter.Ready(ctx, []admin.Command{*command})
+		report.Readiness = &verdicts[0]
+		return err
+	})
+	cmd.Flags().BoolVar(&waitFinal, "wait", false, "wait until the command is final, and exit as apply would")
+	addWaitReadyFlag(cmd, &waitReady)
+	return cmd
+}
+
+func printCommand(out *output.Printer, report *commandReport) {
+	out.Data(report)
+	c := *report.Command
+	out.Properties([]output.Property{
 		{"ID", c.CorrelationID},
 		{"Cluster", c.ClusterName},
 		{"Type", string(c.Type)},
 		{"Objects", c.Summary},
 		{"Sequence", strconv.FormatInt(c.Sequence, 10)},
 		{"State", string(c.State)},
-		{"Result", result(c)},
+		{"Result", output.Result(c)},
 		{"Sent by", c.Actor},
 		{"Rollout", c.RolloutID},
-		{"Created", moment(c.CreatedAt)},
-		{"Expires", moment(c.ExpiresAt)},
-		{"Finished", moment(c.FinishedAt)},
+		{"Created", output.Time(c.CreatedAt)},
+		{"Expires", output.Time(c.ExpiresAt)},
+		{"Finished", output.Time(c.FinishedAt)},
 	})
-	results := objectResults(c)
-	printSection(a.printer, "Results", results, []column[protocol.ObjectResult]{
-		{"OBJECT", func(r protocol.ObjectResult) string { return r.String() }},
-		{"OUTCOME", func(r protocol.ObjectResult) string { return string(r.Outcome) }},
-		{"MESSAGE", func(r protocol.ObjectResult) string { return joinSet(": ", string(r.Status), r.Message) }},
-	})
+	results := wait.ObjectResults(c)
+	output.Table(out, "Results", results,
+		output.Col("OBJECT", func(r protocol.ObjectResult) string { return r.String() }),
+		output.Col("OUTCOME", func(r protocol.ObjectResult) string { return string(r.Outcome) }),
+		output.Col("MESSAGE", func(r protocol.ObjectResult) string { return output.Join(": ", string(r.Status), r.Message) }))
 	if len(results) == 0 && c.Response != nil {
-		a.section("Answer", c.Response.Payload)
+		out.Section("Answer", c.Response.Payload)
 	}
 }
 
-func (a *app) commandsSendCommand() *cobra.Command {
-	var (
-		path string
-		d    delivery
-	)
+func commandsSendCommand(g *globals, out *output.Printer, stdin io.Reader) *cobra.Command {
+	var path string
+	var options sendOptions
+	cmd := namedVerb(g, "send TYPE [-f PAYLOAD]", "Send a command of your own type", nil, func(ctx context.Context, s session, commandType string) (err error) {
+		request := admin.CommandRequest{Type: protocol.CommandType(commandType)}
+		if path != "" {
+			if request.Payload, err = parseFile(path, stdin, manifest.ParseOpaque); err != nil {
+				return err
+			}
+		}
+		return newSender(s, out, options).send(ctx, request)
+	})
+	cmd.Example = "  appbahnctl commands send acme.example/backup -f payload.yaml"
+	cmd.Flags().StringVarP(&path, "filename", "f", "", "a YAML or JSON file with the payload, or - for stdin")
+	options.addFlags(cmd)
+	return cmd
+}
+
+func commandsCancelCommand(g *globals, out *output.Printer) *cobra.Command {
+	var all bool
+	var t target
 	cmd := &cobra.Command{
-		Use:     "send TYPE [-f PAYLOAD]",
-		Short:   "Send a command of your own type",
-		Example: "  appbahnctl commands send acme.example/backup -f payload.yaml",
-		Args:    arguments(1, 1),
-		RunE: a.online(func(ctx context.Context, args []string) (err error) {
-			request := admin.CommandRequest{Type: protocol.CommandType(args[0])}
-			if path != "" {
-				if request.Payload, err = parseFile(a, path, manifest.ParseOpaque); err != nil {
+		Use:   "cancel (ID... | --all)",
+		Short: "Stop the delivery of commands",
+		Long:  "Stop the delivery of commands. One that was already sent may still run, and its result then sets its state.",
+		Args:  arguments(0, anyNumber), ValidArgsFunction: completeEach(g, commandIDs),
+		RunE: g.online(func(ctx context.Context, s session, ids []string) (err error) {
+			if err := checkOwnsAll(ctx, s.client, s.clusters, ids); err != nil {
+				return err
+			}
+			if all == (len(ids) > 0) || t.many() && !all {
+				return exit.Errorf(exit.Usage, "either name the commands to cancel, or use --all")
+			}
+			if all {
+				if ids, err = unfinishedCommands(ctx, s.client, s.clusters, t); err != nil {
 					return err
 				}
 			}
-			return a.send(ctx, d, request, nil)
+			if len(ids) == 0 {
+				out.Notef("No unfinished commands found.")
+			}
+			return cancelCommands(ctx, s.client, out, ids, !all)
 		}),
 	}
-	cmd.Flags().StringVarP(&path, "filename", "f", "", "a YAML or JSON file with the payload, or - for stdin")
-	d.addFlags(cmd)
+	cmd.Flags().BoolVar(&all, "all", false, "every unfinished command of the chosen clusters, even of pending and revoked ones")
+	t.addFlags(cmd)
 	return cmd
+}
+
+// checkOwnsAll is [clusterFinder.checkOwns] for every id, so that it can come before any is cancelled.
+func checkOwnsAll(ctx context.Context, client *admin.Client, clusters clusterFinder, ids []string) error {
+	if !clusters.explicit {
+		return nil
+	}
+	for _, id := range ids {
+		command, err := client.GetCommand(ctx, id, 0)
+		if err == nil {
+			err = clusters.checkOwns(command)
+		}
+		// The verb reports a command that does not exist, and goes on with the others.
+		if err != nil && !protocol.HasCode(err, protocol.CodeCommandNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+// unfinishedCommands lists the newest first, so that no command runs after an
+// earlier one that it builds on was cancelled.
+func unfinishedCommands(ctx context.Context, client *admin.Client, finder clusterFinder, t target) (ids []string, err error) {
+	var clusters []admin.Cluster
+	if t.many() {
+		// Pending and revoked clusters too, whose commands would run once they are approved.
+		clusters, err = finder.list(ctx, t, admin.ClusterFilter{})
+	} else {
+		clusters, err = finder.find(ctx, t)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, cluster := range clusters {
+		if cluster.QueueDepth == 0 {
+			continue
+		}
+		commands, err := admin.All(func(page admin.Page) (*admin.List[admin.Command], error) {
+			return client.ListCommands(ctx, cluster.Name, admin.CommandFilter{Unfinished: true, NewestFirst: true}, page)
+		})
+		if err != nil {
+			return nil, err
+		}
+		for _, command := range commands {
+			ids = append(ids, command.CorrelationID)
+		}
+	}
+	return ids, nil
+}
+
+// cancelCommands cancels each command. If the user has named them, it is a
+// failure that one has run already.
+func cancelCommands(ctx context.Context, client *admin.Client, out *output.Printer, ids []string, named bool) error {
+	var commands []admin.Command
+	var errs []error
+	defer func() { out.Data(output.Items(commands)) }()
+	for _, id := range ids {
+		command, err := client.CancelCommand(ctx, id)
+		if protocol.HasCode(err, protocol.CodeCommandNotFound) {
+			errs = append(errs, err)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		commands = append(commands, *command)
+		if named && command.Response != nil {
+			errs = append(errs, fmt.Errorf("too late: command %s has already %s", id, output.Outcome(*command)))
+		} else {
+			out.Linef("command %s %s", id, output.Outcome(*command))
+		}
+	}
+	return errors.Join(errs...)
 }

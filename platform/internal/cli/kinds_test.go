@@ -34,8 +34,8 @@ func (o *operator) serves(kinds ...protocol.Kind) *operator {
 	return o
 }
 
-// holds mirrors objects that are each given as "APIVERSION KIND [NAMESPACE/]NAME".
-func (o *operator) holds(objects ...string) *operator {
+// mirrors reports objects that are each given as "APIVERSION KIND [NAMESPACE/]NAME".
+func (o *operator) mirrors(objects ...string) *operator {
 	for _, object := range objects {
 		parts := strings.Fields(object)
 		namespace, name, namespaced := strings.Cut(parts[2], "/")
@@ -47,8 +47,8 @@ func (o *operator) holds(objects ...string) *operator {
 	return o
 }
 
-func (s *site) stocked(name string) *operator {
-	return s.online(name).serves(servedKinds()...).holds("v1 ConfigMap shop/a", "v1 ConfigMap shop/b", "v1 Namespace shop", "apps/v1 Deployment shop/a",
+func (s *site) withObjects(name string) *operator {
+	return s.online(name).serves(servedKinds()...).mirrors("v1 ConfigMap shop/a", "v1 ConfigMap shop/b", "v1 Namespace shop", "apps/v1 Deployment shop/a",
 		"zoo.example.com/v1 Mouse shop/jerry", "serving.example/v1 Service shop/hello", "argo.example/v1 Rollout shop/canary", "tunnel.appbahn.eu/v1 App shop/web")
 }
 
@@ -62,7 +62,7 @@ func listed(t *testing.T, output string) string {
 
 func TestKubectlsSpellingsComeFromTheClustersKinds(t *testing.T) {
 	s := newSite(t)
-	s.stocked("edge")
+	s.withObjects("edge")
 	for args, want := range map[string]string{
 		"cm,deploy": "ConfigMap/a ConfigMap/b Deployment/a", "cm,configmaps": "ConfigMap/a ConfigMap/b", "cm b a": "ConfigMap/b ConfigMap/a",
 		"cm,deploy a": "ConfigMap/a Deployment/a", "cm/b deployment.apps/a": "ConfigMap/b Deployment/a",
@@ -85,7 +85,7 @@ func TestKubectlsSpellingsComeFromTheClustersKinds(t *testing.T) {
 
 func TestAKindThatIsUnknownOrNotMirroredIsAnError(t *testing.T) {
 	s := newSite(t)
-	s.stocked("edge")
+	s.withObjects("edge")
 	for _, verb := range []string{"get %s", "get %s x", "describe %s x", "events %s", "admissions %s", "delete %s x"} {
 		run := func(kind string) *invocation { return s.run(fmt.Sprintf(verb, kind)) }
 		require.Empty(t, run("pods").exits(6, "cluster edge serves Pod, but it is not mirrored"))
@@ -101,7 +101,7 @@ func TestAKindThatIsUnknownOrNotMirroredIsAnError(t *testing.T) {
 
 func TestAmongManyClustersAKindFailsOnlyIfNoneHasIt(t *testing.T) {
 	s := newSite(t)
-	s.stocked("full")
+	s.withObjects("full")
 	s.online("plain").serves(servedKinds()[:5]...)
 	s.online("spare").serves(servedKinds()[:5]...)
 	require.Contains(t, s.run("get ms --all-clusters").ok(`2 of 3 clusters cannot show ms. The first: cluster plain serves no kind "ms"`), "jerry")
@@ -112,7 +112,7 @@ func TestAmongManyClustersAKindFailsOnlyIfNoneHasIt(t *testing.T) {
 
 func TestWithNoReportKindsAreGuessed(t *testing.T) {
 	s := newSite(t)
-	edge := s.online("edge").holds("v1 ConfigMap shop/a", "apps/v1 Deployment shop/b")
+	edge := s.online("edge").mirrors("v1 ConfigMap shop/a", "apps/v1 Deployment shop/b")
 	check := func() {
 		require.Equal(t, "ConfigMap/a Deployment/b", listed(t, s.run("get cm,deployments.v1.apps -o json").ok()))
 		s.run("get pods").ok(`Cluster edge has not reported whether it mirrors the kind "pods"`, "No objects found")
@@ -124,7 +124,7 @@ func TestWithNoReportKindsAreGuessed(t *testing.T) {
 	check()
 
 	edge.serves(servedKinds()...)
-	s.behind(func(w http.ResponseWriter, r *http.Request) bool {
+	s.behindProxy(func(w http.ResponseWriter, r *http.Request) bool {
 		r.URL.Path = strings.Replace(r.URL.Path, "/kinds", "/unknown-to-an-older-replica", 1)
 		return false
 	})
@@ -133,7 +133,7 @@ func TestWithNoReportKindsAreGuessed(t *testing.T) {
 
 func TestEventsOfSeveralKindsAreMergedNewestFirst(t *testing.T) {
 	s := newSite(t)
-	edge := s.stocked("edge")
+	edge := s.withObjects("edge")
 	mouse := protocol.ObjectRef{APIVersion: "zoo.example.com/v1", Kind: "Mouse", Namespace: "shop", Name: "jerry"}
 	namesake := web
 	namesake.APIVersion = "other.example/v1"
@@ -153,7 +153,7 @@ func TestEventsOfSeveralKindsAreMergedNewestFirst(t *testing.T) {
 
 func TestDeleteWithNoNamespaceMeansDefault(t *testing.T) {
 	s := newSite(t)
-	edge := s.stocked("edge").holds("apps/v1 Deployment shop/old", "apps/v1 Deployment test/old", "v1 ConfigMap default/a")
+	edge := s.withObjects("edge").mirrors("apps/v1 Deployment shop/old", "apps/v1 Deployment test/old", "v1 ConfigMap default/a")
 	s.run("delete deployment old --timeout 1s").exits(6, "deployment default/old not found", "There is one named old in shop, test")
 	s.run("delete deployment old -n other").exits(6, "in shop, test")
 	s.run("delete cm a nothing -n shop").exits(6, "cm shop/nothing not found")
@@ -179,7 +179,7 @@ func TestABrokenKindIsNamedWhereverItIsLookedAt(t *testing.T) {
 	s := newSite(t)
 	kinds := slices.Concat(servedKinds()[:5], []protocol.Kind{{Group: "zoo.example.com", Error: "it is \x1b[2Jdown"}})
 	kinds[0].Error = "no RBAC"
-	s.stocked("edge").serves(kinds...)
+	s.withObjects("edge").serves(kinds...)
 
 	const cause = "the operator of cluster edge cannot read ConfigMap: no RBAC"
 	require.Regexp(t, `ConfigMap +shop +a +\w+ \(stale\)`, s.run("get cm").ok(cause))
@@ -194,7 +194,7 @@ func TestABrokenKindIsNamedWhereverItIsLookedAt(t *testing.T) {
 
 func TestClustersGetShowsWhatIsAllowedAndWhatThePlatformDoesNotKnow(t *testing.T) {
 	s := newSite(t)
-	s.stocked("edge").report(protocol.SnapshotsInForce{Type: protocol.EventSnapshotsInForce, QuotaRBACRevision: 42})
+	s.withObjects("edge").report(protocol.SnapshotsInForce{Type: protocol.EventSnapshotsInForce, QuotaRBACRevision: 42})
 	output := s.run("clusters get edge").ok("`appbahnctl policy set` replaces it")
 	for _, want := range []string{
 		`Profile: +apps, plus Deployment.apps\n`, `Allowed namespaces: +all but kube-\*\n`, `Denied namespaces: +vault, appbahn-system\n`,

@@ -1,31 +1,30 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
-	"github.com/appbahn/tunnel/platform/internal/cli/manifest"
+	"github.com/appbahn/tunnel/platform/internal/cli/exit"
+	"github.com/appbahn/tunnel/platform/internal/cli/login"
+	"github.com/appbahn/tunnel/platform/internal/cli/output"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
 
-// session is what login and logout report. It never holds the token.
-type session struct {
+// loginReport is what login and logout print. It never holds the token.
+type loginReport struct {
 	URL        string          `json:"url,omitempty"`
 	Principal  admin.Principal `json:"principal,omitzero"`
 	ConfigFile string          `json:"configFile"`
 }
 
-func (a *app) loginCommand() *cobra.Command {
+func loginCommand(g *globals, out *output.Printer, prompt io.Writer) *cobra.Command {
 	return &cobra.Command{
 		Use:   "login URL",
 		Short: "Check a token, and save it with the platform's address",
@@ -33,106 +32,75 @@ func (a *app) loginCommand() *cobra.Command {
 			"The token is asked for, or read from stdin, unless a flag or variable gives it.",
 		Example: "  appbahnctl login https://tunnel.example.com --ca-file ca.pem",
 		Args:    arguments(0, 1),
-		RunE: a.offline(func(ctx context.Context, args []string) error {
-			s := &a.settings
+		RunE: g.offline(func(ctx context.Context, args []string) error {
+			settings := &g.login
 			if len(args) == 1 {
-				s.url = strings.TrimRight(args[0], "/")
+				settings.URL = strings.TrimRight(args[0], "/")
 			}
-			if s.url == "" || a.loginPath() == "" {
-				return exitf(exitUsage, "login needs the platform's URL and, where there is no home folder, --config")
+			if settings.URL == "" || settings.ConfigPath == "" {
+				return exit.Errorf(exit.Usage, "login needs the platform's URL and, where there is no home folder, --config")
 			}
-			address, err := parseURL(s.url)
+			address, err := login.ParseURL(settings.URL)
 			if err != nil {
 				return err
 			}
-			if address.Scheme == "http" && !isLoopback(address) {
-				a.notef("Warning: %s is not encrypted, so the token can be read on its way.", s.url)
+			if address.Scheme == "http" && !login.IsLoopback(address) {
+				out.Notef("Warning: %s is not encrypted, so the token can be read on its way.", settings.URL)
 			}
-			if err := a.askForToken(ctx); err != nil {
+			if err := settings.AskForToken(prompt); err != nil {
 				return err
 			}
-			return a.login(ctx)
+			s, err := g.newSession()
+			if err != nil {
+				return err
+			}
+			if err := checkAndSave(ctx, s.client, out, settings); err != nil {
+				return err
+			}
+			if override := strings.TrimRight(g.getenv(variableOf("url")), "/"); override != "" && override != settings.URL {
+				out.Notef("APPBAHN_URL names another platform, and wins over this login while it is set.")
+			}
+			return nil
 		}),
 	}
 }
 
-func (a *app) askForToken(ctx context.Context) error {
-	s := &a.settings
-	if s.token != "" || s.tokenFile != "" {
-		return a.findToken("")
-	}
-	file, isFile := a.process.Stdin.(*os.File)
-	if !isFile || !term.IsTerminal(int(file.Fd())) {
-		var err error
-		s.tokenOrigin = "stdin"
-		s.token, err = a.readText(manifest.Stdin)
-		return err
-	}
-	// In raw mode Ctrl-C ends the prompt, and the echo is always turned back on.
-	state, err := term.MakeRaw(int(file.Fd()))
-	if err != nil {
-		return fmt.Errorf("ask for the token: %w", err)
-	}
-	defer func() { _ = term.Restore(int(file.Fd()), state) }()
-	s.tokenOrigin = "the prompt"
-	s.token, err = term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{file, a.stderr}, "").ReadPassword("Admin token: ")
-	if err != nil {
-		return exitf(exitInterrupted, "no token was given")
-	}
-	return ctx.Err()
-}
-
-func (a *app) login(ctx context.Context) error {
-	s := &a.settings
-	if err := a.makeClient(); err != nil {
-		return err
-	}
-	info, err := a.info(ctx)
+// checkAndSave saves a login once the platform has accepted its token and knows its cluster.
+func checkAndSave(ctx context.Context, client *admin.Client, out *output.Printer, settings *login.Settings) error {
+	info, err := platformInfo(ctx, client)
 	if err != nil {
 		return err
 	}
-	saved := login{URL: s.url, Token: s.token, Cluster: s.cluster}
-	if s.cluster != "" {
-		if _, err := a.client.GetCluster(ctx, s.cluster); err != nil {
+	if settings.Cluster != "" {
+		if _, err := client.GetCluster(ctx, settings.Cluster); err != nil {
 			return err
 		}
 	}
-	if s.caFile != "" {
-		if saved.CAFile, err = filepath.Abs(s.caFile); err != nil {
-			return fmt.Errorf("find the CA file: %w", err)
-		}
-	}
-	if err := saved.write(a.loginPath()); err != nil {
+	if err := settings.Save(); err != nil {
 		return fmt.Errorf("save the login: %w", err)
 	}
-	a.data(session{URL: s.url, Principal: info.Principal, ConfigFile: a.loginPath()})
-	a.linef("logged in to %s as %s (%s); saved in %s", s.url, info.Principal.Name, info.Principal.Role, a.loginPath())
-	if override := strings.TrimRight(a.process.Getenv(variableOf("url")), "/"); cmp.Or(override, s.url) != s.url {
-		a.notef("APPBAHN_URL names another platform, and wins over this login while it is set.")
-	}
+	out.Data(loginReport{URL: settings.URL, Principal: info.Principal, ConfigFile: settings.ConfigPath})
+	out.Linef("logged in to %s as %s (%s); saved in %s", settings.URL, info.Principal.Name, info.Principal.Role, settings.ConfigPath)
 	return nil
 }
 
-func (a *app) logoutCommand() *cobra.Command {
+func logoutCommand(g *globals, out *output.Printer) *cobra.Command {
 	return &cobra.Command{
 		Use: "logout", Short: "Remove the saved login; the token itself stays valid", Args: arguments(0, 0),
-		RunE: a.offline(func(context.Context, []string) error {
+		RunE: g.offline(func(context.Context, []string) error {
 			// Read first, so that a wrong --config removes nobody's file.
-			saved, err := a.readLogin()
+			saved, err := g.login.Saved()
 			if err != nil {
-				return badInput(err)
-			}
-			if a.settings.urlFlag && saved.URL != "" && saved.URL != a.settings.url {
-				return exitf(exitUsage, "the saved login is for %s, and --url names another platform", saved.URL)
-			}
-			if err := os.Remove(a.loginPath()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
-			a.data(session{ConfigFile: a.loginPath()})
-			a.linef("logged out")
+			if g.explicit("url") && saved.URL != "" && saved.URL != g.login.URL {
+				return exit.Errorf(exit.Usage, "the saved login is for %s, and --url names another platform", saved.URL)
+			}
+			if err := os.Remove(g.login.ConfigPath); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			out.Data(loginReport{ConfigFile: g.login.ConfigPath})
+			out.Linef("logged out")
 			return nil
 		}),
 	}

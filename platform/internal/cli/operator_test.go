@@ -65,7 +65,7 @@ func (o *operator) call(method, path string, body io.Reader) io.Reader {
 	require.NoError(o.t, err)
 	request.Header.Set("Authorization", "Bearer "+bearer)
 	request.Header.Set("Content-Type", "application/json")
-	reply, err := (&http.Client{Timeout: patience}).Do(request)
+	reply, err := (&http.Client{Timeout: testTimeout}).Do(request)
 	require.NoError(o.t, err)
 	o.t.Cleanup(func() { _ = reply.Body.Close() })
 	if reply.StatusCode >= http.StatusMultipleChoices {

@@ -24,9 +24,9 @@ import (
 
 const (
 	adminToken = "the-admin-token-of-these-tests-0123456789"
-	// patience bounds every wait. Only a failing test waits that long.
-	patience = 90 * time.Second
-	tick     = 10 * time.Millisecond
+	// testTimeout bounds every wait. Only a failing test waits that long.
+	testTimeout = 90 * time.Second
+	tick        = 10 * time.Millisecond
 )
 
 // site is a real platform in this process, and a user's machine that is set up for it.
@@ -70,9 +70,9 @@ func (s *site) serve(handler http.Handler) string {
 	return server.URL
 }
 
-// behind puts a proxy between the CLI and the platform. It gets the requests
+// behindProxy puts a proxy between the CLI and the platform. It gets the requests
 // that it does not answer itself by returning false.
-func (s *site) behind(proxy func(w http.ResponseWriter, r *http.Request) (answered bool)) {
+func (s *site) behindProxy(proxy func(w http.ResponseWriter, r *http.Request) (answered bool)) {
 	s.env["APPBAHN_URL"] = s.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !proxy(w, r) {
 			s.handler.ServeHTTP(w, r)
@@ -114,7 +114,7 @@ type invocation struct {
 
 // start splits line at spaces; arguments that hold some go in more.
 func (s *site) start(stdin, line string, more ...string) *invocation {
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), testTimeout)
 	exit := make(chan int, 1)
 	run := &invocation{t: s.t, interrupt: cancel, exit: sync.OnceValue(func() int { return <-exit })}
 	process := cli.Process{
@@ -147,7 +147,7 @@ func (i *invocation) says(part string) {
 	i.t.Helper()
 	require.EventuallyWithT(i.t, func(c *assert.CollectT) {
 		assert.Contains(c, i.stdout.String()+i.stderr.String(), part)
-	}, patience, tick)
+	}, testTimeout, tick)
 }
 
 func decode[T any](t *testing.T, text string) (decoded T) {

@@ -128,7 +128,7 @@ func TestOnlyAnApplyCanBeAwaitedUntilReady(t *testing.T) {
 func TestWaitReadySaysThatAPlatformIsTooOld(t *testing.T) {
 	s := newSite(t)
 	edge := s.online("edge")
-	s.behind(func(_ http.ResponseWriter, r *http.Request) bool {
+	s.behindProxy(func(_ http.ResponseWriter, r *http.Request) bool {
 		r.URL.Path = strings.Replace(r.URL.Path, "/readiness", "/no/such/route", 1)
 		return false
 	})

@@ -16,7 +16,7 @@ import (
 // one with a 503 and the other with half a reply.
 func (s *site) loseReplies() {
 	var writes atomic.Int32
-	s.behind(func(w http.ResponseWriter, r *http.Request) bool {
+	s.behindProxy(func(w http.ResponseWriter, r *http.Request) bool {
 		if r.Method == http.MethodGet || writes.Add(1) > 2 {
 			return false
 		}
@@ -59,7 +59,7 @@ func TestAWaitOutlastsAProxyThatCutsIt(t *testing.T) {
 	s := newSite(t)
 	edge := s.online("edge")
 	var cuts atomic.Int32
-	s.behind(func(w http.ResponseWriter, r *http.Request) bool {
+	s.behindProxy(func(w http.ResponseWriter, r *http.Request) bool {
 		if !r.URL.Query().Has("wait") {
 			return false
 		}

@@ -8,6 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/appbahn/tunnel/platform/internal/cli/exit"
+	"github.com/appbahn/tunnel/platform/internal/cli/output"
+	"github.com/appbahn/tunnel/platform/internal/cli/query"
 	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/admin"
 )
@@ -25,57 +28,46 @@ func (t *target) addFlags(cmd *cobra.Command) {
 
 func (t target) many() bool { return t.all || t.selector != "" }
 
-func (a *app) checkTarget(t target) error {
-	if t.all && t.selector != "" || t.many() && a.settings.clusterFlag {
-		return exitf(exitUsage, "use only one of --cluster, --selector and --all-clusters")
+// clusterFinder finds the clusters that a verb is about.
+type clusterFinder struct {
+	client *admin.Client
+	// name is that of --cluster, its variable or the saved login, and may be empty.
+	name string
+	// explicit is true if name is from the command line, and false if it is only a default.
+	explicit bool
+}
+
+// check refuses a target that is unclear or cannot be parsed.
+func (f clusterFinder) check(t target) error {
+	if t.all && t.selector != "" || t.many() && f.explicit {
+		return exit.Errorf(exit.Usage, "use only one of --cluster, --selector and --all-clusters")
 	}
 	if _, err := labels.Parse(t.selector); err != nil {
-		return exitf(exitUsage, "the selector %q is invalid: %w", t.selector, err)
+		return exit.Errorf(exit.Usage, "the selector %q is invalid: %w", t.selector, err)
 	}
 	return nil
 }
 
-// clusters returns at least one cluster.
-func (a *app) clusters(ctx context.Context, t target) ([]admin.Cluster, error) {
-	if err := a.checkTarget(t); err != nil {
-		return nil, err
+// checkOwns refuses a command of another cluster than an explicit --cluster.
+func (f clusterFinder) checkOwns(command *admin.Command) error {
+	if f.explicit && command.ClusterName != f.name {
+		return exit.Errorf(exit.Usage, "command %s is for cluster %s, and --cluster names %q", command.CorrelationID, command.ClusterName, f.name)
 	}
-	if !t.many() {
-		cluster, err := a.cluster(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return []admin.Cluster{*cluster}, nil
-	}
-	clusters, err := a.listClusters(ctx, admin.ClusterFilter{Selector: t.selector, Status: protocol.StatusApproved})
-	if err == nil && len(clusters) == 0 {
-		return nil, exitf(exitNotFound, "no approved cluster matches the selector %q", t.selector)
-	}
-	return clusters, err
+	return nil
 }
 
-// listClusters returns those that match the filter, and --cluster if it was typed.
-func (a *app) listClusters(ctx context.Context, filter admin.ClusterFilter) ([]admin.Cluster, error) {
-	clusters, err := admin.All(func(page admin.Page) (*admin.List[admin.Cluster], error) {
-		return a.client.ListClusters(ctx, filter, page)
-	})
-	return slices.DeleteFunc(clusters, func(cluster admin.Cluster) bool {
-		return a.settings.clusterFlag && cluster.Name != a.settings.cluster
-	}), err
-}
-
-// cluster returns the cluster that was named, or else the only approved one.
-func (a *app) cluster(ctx context.Context) (*admin.Cluster, error) {
-	if a.settings.cluster != "" {
-		return a.client.GetCluster(ctx, a.settings.cluster)
+// one returns the cluster that was named, or else the only approved one.
+func (f clusterFinder) one(ctx context.Context) (*admin.Cluster, error) {
+	if f.name != "" {
+		return f.client.GetCluster(ctx, f.name)
 	}
 	const shown = 5
-	approved, err := a.client.ListClusters(ctx, admin.ClusterFilter{Status: protocol.StatusApproved}, admin.Page{Size: shown})
+	approved, err := f.client.ListClusters(ctx, admin.ClusterFilter{Status: protocol.StatusApproved}, admin.Page{Size: shown})
 	switch {
 	case err != nil:
 		return nil, err
 	case len(approved.Items) == 0:
-		return nil, withHint(exitf(exitNotFound, "no cluster is approved yet"), "`appbahnctl clusters list` shows those that wait for approval.")
+		return nil, exit.WithHint(exit.Errorf(exit.NotFound, "no cluster is approved yet"), "`appbahnctl clusters list` shows those that wait for approval.")
 	case len(approved.Items) == 1 && approved.NextPageToken == "":
 		return &approved.Items[0], nil
 	}
@@ -86,33 +78,77 @@ func (a *app) cluster(ctx context.Context) (*admin.Cluster, error) {
 	if approved.NextPageToken != "" {
 		names = append(names, "...")
 	}
-	return nil, exitf(exitUsage, "there are several clusters (%s): choose one with --cluster", strings.Join(names, ", "))
+	return nil, exit.Errorf(exit.Usage, "there are several clusters (%s): choose one with --cluster", strings.Join(names, ", "))
 }
 
-// obstacle says why a cluster takes no commands now, and until when.
-func obstacle(cluster *admin.Cluster) (state, until string) {
-	subject := "cluster " + cluster.Name + " is "
-	switch {
-	case cluster.Status == protocol.StatusPending:
-		return subject + "pending", "it is approved"
-	case cluster.Status == protocol.StatusRevoked:
-		return subject + "revoked", "it is approved again"
-	case cluster.Online:
-		return "", ""
-	case cluster.LastHeartbeatAt.IsZero():
-		return subject + "offline and has never connected", "it connects"
+// index returns the index of [clusterFinder.one] for the queries.
+func (f clusterFinder) index(ctx context.Context, queries []query.Query) (*query.Index, error) {
+	cluster, err := f.one(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return subject + "offline (last seen " + age(cluster.LastHeartbeatAt) + " ago)", "it returns"
+	return query.NewIndex(ctx, f.client, cluster, queries)
 }
 
-func (a *app) noteQueued(cluster *admin.Cluster) {
-	if state, until := obstacle(cluster); state != "" {
-		a.notef("The %s; the command stays queued until %s.", state, until)
+// find returns the approved clusters of a target, or else [clusterFinder.one]. It returns at least one.
+func (f clusterFinder) find(ctx context.Context, t target) ([]admin.Cluster, error) {
+	if !t.many() {
+		cluster, err := f.one(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return []admin.Cluster{*cluster}, nil
+	}
+	clusters, err := f.list(ctx, t, admin.ClusterFilter{Status: protocol.StatusApproved})
+	if err == nil && len(clusters) == 0 {
+		return nil, exit.Errorf(exit.NotFound, "no approved cluster matches the selector %q", t.selector)
+	}
+	return clusters, err
+}
+
+// list returns the clusters that match the target, the filter and an explicit --cluster.
+func (f clusterFinder) list(ctx context.Context, t target, filter admin.ClusterFilter) ([]admin.Cluster, error) {
+	if err := f.check(t); err != nil {
+		return nil, err
+	}
+	filter.Selector = t.selector
+	clusters, err := admin.All(func(page admin.Page) (*admin.List[admin.Cluster], error) {
+		return f.client.ListClusters(ctx, filter, page)
+	})
+	return slices.DeleteFunc(clusters, func(cluster admin.Cluster) bool { return f.explicit && cluster.Name != f.name }), err
+}
+
+// online is [clusterFinder.find] for a diff or a ping, whose answer is of use
+// only while someone waits for it. It returns an error in place of each cluster
+// that cannot answer now, unless the user has said how long to wait for those.
+func (f clusterFinder) online(ctx context.Context, out *output.Printer, t target, waitForOffline bool) (online []admin.Cluster, skipped []error, err error) {
+	clusters, err := f.find(ctx, t)
+	for _, cluster := range clusters {
+		reason, _ := output.Unavailable(&cluster)
+		if reason != "" && !waitForOffline {
+			skipped = append(skipped, exit.WithHint(exit.Errorf(exit.Unfinished, "%s, so it was not asked", reason), "With --timeout, appbahnctl waits for it."))
+			continue
+		}
+		if reason != "" {
+			out.Notef("The %s; waiting for it.", reason)
+		}
+		online = append(online, cluster)
+	}
+	return online, skipped, err
+}
+
+func noteQueued(out *output.Printer, cluster *admin.Cluster) {
+	if reason, until := output.Unavailable(cluster); reason != "" {
+		out.Notef("The %s; the command stays queued until %s.", reason, until)
 	}
 }
 
-func (a *app) noteStale(cluster *admin.Cluster) {
-	if state, _ := obstacle(cluster); state != "" {
-		a.notef("The %s; what it last reported is stale.", state)
+// noteStale says why what is shown of a cluster may be out of date.
+func noteStale(out *output.Printer, cluster *admin.Cluster, brokenKinds ...string) {
+	for _, reason := range brokenKinds {
+		out.Notef("What is shown may be out of date, since %s", reason)
+	}
+	if reason, _ := output.Unavailable(cluster); reason != "" {
+		out.Notef("The %s; what it last reported is stale.", reason)
 	}
 }

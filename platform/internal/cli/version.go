@@ -7,7 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/appbahn/tunnel/platform/internal/cli/exit"
+	"github.com/appbahn/tunnel/platform/internal/cli/login"
+	"github.com/appbahn/tunnel/platform/internal/cli/output"
 	"github.com/appbahn/tunnel/protocol"
+	"github.com/appbahn/tunnel/protocol/admin"
 )
 
 type release struct {
@@ -15,34 +19,40 @@ type release struct {
 	ProtocolVersions protocol.VersionRange `json:"protocolVersions"`
 }
 
-type releases struct {
+// versionReport is what version prints, as far as it could find out.
+type versionReport struct {
 	Client   release `json:"client"`
 	Platform release `json:"platform,omitzero"`
 	// Operator is the version in the cluster that --cluster names.
 	Operator string `json:"operator,omitempty"`
 }
 
-func (a *app) versionCommand() *cobra.Command {
+func versionCommand(g *globals, out *output.Printer) *cobra.Command {
 	var clientOnly bool
 	cmd := &cobra.Command{
 		Use: "version", Short: "Print the versions of this program, the platform and, with --cluster, an operator", Args: arguments(0, 0),
-		RunE: a.offline(func(ctx context.Context, _ []string) error {
-			versions := releases{Client: release{protocol.Release, protocol.Supported()}}
-			defer func() { a.data(versions) }()
-			a.linef("appbahnctl %s (protocol %s)", protocol.Release, protocol.Supported())
+		RunE: g.offline(func(ctx context.Context, _ []string) error {
+			report := &versionReport{Client: release{protocol.Release, protocol.Supported()}}
+			defer out.Data(report)
+			out.Linef("appbahnctl %s (protocol %s)", protocol.Release, protocol.Supported())
 			if clientOnly {
 				return nil
 			}
-			named := a.settings.url != "" || a.settings.clusterFlag
-			err := a.platformVersion(ctx, &versions.Platform)
-			if err == nil && a.settings.clusterFlag {
-				return a.operatorVersion(ctx, &versions.Operator)
+			if !g.retrySet {
+				g.retryFor = 0
+			}
+			named := g.login.URL != "" || g.explicit("cluster")
+			s, err := g.connect()
+			if err == nil {
+				err = report.addPlatform(ctx, s.client, out, g.login.URL)
+			}
+			if err == nil && s.clusters.explicit {
+				return report.addOperator(ctx, s.clusters, out)
 			}
 			// On a machine with no platform set up, this program's version is the whole answer.
-			if err != nil && !named && a.settings.url == a.process.LocalURL {
-				if code, _ := a.classify(err); code == exitUnreachable || errors.Is(err, errNoToken) {
-					return nil
-				}
+			noPlatform := errors.Is(err, login.ErrNoToken) || exit.CodeOf(err) == exit.Unreachable
+			if noPlatform && !named && g.login.URL == g.login.LocalURL {
+				return nil
 			}
 			return err
 		}),
@@ -51,28 +61,22 @@ func (a *app) versionCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) platformVersion(ctx context.Context, into *release) error {
-	if !a.settings.retrySet {
-		a.settings.retryFor = 0
-	}
-	if err := a.connect(); err != nil {
-		return err
-	}
-	info, err := a.info(ctx)
+// addPlatform shows the platform's version, even one that this program cannot work with.
+func (r *versionReport) addPlatform(ctx context.Context, client *admin.Client, out *output.Printer, url string) error {
+	info, err := platformInfo(ctx, client)
 	if info != nil {
-		*into = release{info.Version, info.ProtocolVersions}
-		a.linef("platform %s (protocol %s) at %s, as %s (%s)",
-			info.Version, info.ProtocolVersions, a.settings.url, info.Principal.Name, info.Principal.Role)
+		r.Platform = release{info.Version, info.ProtocolVersions}
+		out.Linef("platform %s (protocol %s) at %s, as %s (%s)", info.Version, info.ProtocolVersions, url, info.Principal.Name, info.Principal.Role)
 	}
 	return err
 }
 
-func (a *app) operatorVersion(ctx context.Context, into *string) error {
-	cluster, err := a.cluster(ctx)
+func (r *versionReport) addOperator(ctx context.Context, clusters clusterFinder, out *output.Printer) error {
+	cluster, err := clusters.one(ctx)
 	if err != nil {
 		return err
 	}
-	*into = cluster.OperatorVersion
-	a.linef("operator %s in cluster %s", cmp.Or(cluster.OperatorVersion, "of unknown version"), cluster.Name)
+	r.Operator = cluster.OperatorVersion
+	out.Linef("operator %s in cluster %s", cmp.Or(cluster.OperatorVersion, "of unknown version"), cluster.Name)
 	return nil
 }

@@ -30,7 +30,7 @@ func repositoryAt(version, minimum, release string) fstest.MapFS {
 		"deploy/chart/Chart.yaml":                      "version: <R>\nappVersion: \"<R>\"\n  tunnel.appbahn.eu/protocol-version: \"<V>\"\n  version: 9.9.9\n",
 		"deploy/base/platform/deployment.yaml":         "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/platform:<R>\nimage: postgres:9.9.9\n",
 		"deploy/base/operator/deployment.yaml":         "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/operator:<R>\nnewTag: <R>\n",
-		"platform/internal/cli/operator-manifest.yaml": "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/operator:<R>\n",
+		"platform/internal/cli/install/operator-manifest.yaml": "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/operator:<R>\n",
 		"docs/versions.md":                             "Release <R> speaks protocol\nversion <V>, down to version <M>. It serves /api/tunnel/v1.\n",
 		"README.md":                                    "Run appbahn/platform:<R>.\n",
 	} {

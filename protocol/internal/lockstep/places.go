@@ -35,7 +35,7 @@ const (
 	platformDir = "deploy/base/platform/"
 	operatorDir = "deploy/base/operator/"
 	// cliManifest is what appbahnctl prints for a remote cluster.
-	cliManifest = "platform/internal/cli/operator-manifest.yaml"
+	cliManifest = "platform/internal/cli/install/operator-manifest.yaml"
 
 	semver = `(\d+\.\d+\.\d+(?:-[0-9A-Za-z]+(?:\.[0-9A-Za-z]+)*)?)`
 )

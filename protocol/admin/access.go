@@ -1,0 +1,128 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// JoinTokenRequest makes a token that approves and labels new clusters.
+type JoinTokenRequest struct {
+	// TTLSeconds is a day when absent.
+	TTLSeconds int64 `json:"ttlSeconds,omitempty"`
+	// Uses is how many clusters may join, and 1 when absent.
+	Uses   int               `json:"uses,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+// JoinToken approves a name that has no approved key, and never replaces one.
+type JoinToken struct {
+	ID string `json:"id"`
+	// Token is in the reply to the creation only; the platform keeps its hash.
+	Token     string            `json:"token,omitempty"`
+	Uses      int               `json:"uses"`
+	Used      int               `json:"used"`
+	Labels    map[string]string `json:"labels"`
+	CreatedBy string            `json:"createdBy"`
+	CreatedAt time.Time         `json:"createdAt"`
+	ExpiresAt time.Time         `json:"expiresAt"`
+	RevokedAt time.Time         `json:"revokedAt,omitzero"`
+}
+
+// Role is what an admin token may do.
+type Role string
+
+// A viewer may make GET calls only.
+const (
+	RoleViewer Role = "viewer"
+	RoleAdmin  Role = "admin"
+)
+
+// Principal is who makes a call.
+type Principal struct {
+	// Name is the actor in the audit trail.
+	Name string `json:"name"`
+	Role Role   `json:"role"`
+}
+
+// TokenRequest makes a named admin token.
+type TokenRequest struct {
+	// Name is never used twice, so that the audit trail stays unambiguous.
+	Name string `json:"name"`
+	Role Role   `json:"role"`
+	// TTLSeconds is absent for a token that does not expire.
+	TTLSeconds int64 `json:"ttlSeconds,omitempty"`
+}
+
+// Token is a named admin token.
+type Token struct {
+	Name string `json:"name"`
+	Role Role   `json:"role"`
+	// Token is in the reply to the creation only; the platform keeps its hash.
+	Token     string    `json:"token,omitempty"`
+	CreatedBy string    `json:"createdBy"`
+	CreatedAt time.Time `json:"createdAt"`
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	RevokedAt time.Time `json:"revokedAt,omitzero"`
+}
+
+// CreateJoinToken returns the only copy of the new token's secret.
+func (c *Client) CreateJoinToken(ctx context.Context, token JoinTokenRequest) (*JoinToken, error) {
+	return call[JoinToken](ctx, c, request{method: http.MethodPost, path: "/join-tokens", body: token, notIdempotent: true})
+}
+
+// ListJoinTokens returns join tokens, newest first, spent ones included.
+func (c *Client) ListJoinTokens(ctx context.Context, page Page) (*List[JoinToken], error) {
+	return get[List[JoinToken]](ctx, c, "/join-tokens", page.query(nil))
+}
+
+// RevokeJoinToken stops further joins. Clusters that have joined stay approved.
+func (c *Client) RevokeJoinToken(ctx context.Context, id string) (*JoinToken, error) {
+	return post[JoinToken](ctx, c, "/join-tokens/"+url.PathEscape(id)+"/revoke", nil)
+}
+
+// CreateAdminToken returns the only copy of the new token's secret.
+func (c *Client) CreateAdminToken(ctx context.Context, token TokenRequest) (*Token, error) {
+	return call[Token](ctx, c, request{method: http.MethodPost, path: "/admin-tokens", body: token, notIdempotent: true})
+}
+
+// ListAdminTokens returns named tokens by name, revoked ones included.
+func (c *Client) ListAdminTokens(ctx context.Context, page Page) (*List[Token], error) {
+	return get[List[Token]](ctx, c, "/admin-tokens", page.query(nil))
+}
+
+// RevokeAdminToken takes effect at once, on every replica.
+func (c *Client) RevokeAdminToken(ctx context.Context, name string) (*Token, error) {
+	return post[Token](ctx, c, "/admin-tokens/"+url.PathEscape(name)+"/revoke", nil)
+}
+
+// AuditEntry records an admin's action or a change of a cluster's key. It is
+// stored in the same transaction, and outlives the cluster.
+type AuditEntry struct {
+	ID   int64     `json:"id"`
+	Time time.Time `json:"time"`
+	// Actor is a [Principal]'s name, or one of system:local-key, system:rule,
+	// join-token:<id> and operator:<cluster>.
+	Actor string `json:"actor"`
+	// Action is a noun and a verb, such as cluster.approve or command.enqueue.
+	Action      string `json:"action"`
+	ClusterName string `json:"clusterName,omitempty"`
+	// Target is the fingerprint, id or name that was acted on.
+	Target string `json:"target,omitempty"`
+	Detail string `json:"detail,omitempty"`
+}
+
+// AuditFilter narrows the audit trail. Its zero value matches all.
+type AuditFilter struct {
+	Actor       string
+	Action      string
+	ClusterName string
+}
+
+// ListAudit returns the audit trail, newest first.
+func (c *Client) ListAudit(ctx context.Context, filter AuditFilter, page Page) (*List[AuditEntry], error) {
+	return get[List[AuditEntry]](ctx, c, "/audit", page.query(map[string]string{
+		"actor": filter.Actor, "action": filter.Action, "clusterName": filter.ClusterName,
+	}))
+}
