@@ -16,8 +16,11 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	appv1 "github.com/appbahn/tunnel/operator/api/v1"
+	"github.com/appbahn/tunnel/operator/internal/admission"
 	"github.com/appbahn/tunnel/operator/internal/apply"
 	"github.com/appbahn/tunnel/operator/internal/catalog"
 	"github.com/appbahn/tunnel/operator/internal/commands"
@@ -74,6 +77,26 @@ type Options struct {
 	Apps *AppOptions
 }
 
+// AppOptions configure the App controller. The zero value runs it with no webhook.
+type AppOptions struct {
+	Webhook WebhookOptions
+}
+
+// WebhookOptions configure the webhook that holds Apps to the platform's
+// quota and access rules. The operator makes and renews its certificate.
+type WebhookOptions struct {
+	// Listen is an address such as :9443. Empty turns the webhook off.
+	Listen string
+	// Service leads the API server to the webhook in a pod. It selects the
+	// leader by a label, which the operator puts on the pod named PodName.
+	Service, PodName string
+	// URL, as https://host:port, takes the place of Service outside a pod.
+	URL string
+	// Configuration names the ValidatingWebhookConfiguration, which must
+	// exist. Empty means appbahn-operator.
+	Configuration string
+}
+
 // Add makes the tunnel run while mgr leads. Register handlers of your own on
 // the client, with [tunnel.Handle], before mgr starts, and do not start the
 // client yourself. The context covers only this call's requests to Kubernetes.
@@ -121,7 +144,7 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) (*tunnel.Cli
 	})
 	jobs = statusevent.NewJobReporter(mirror, func(event protocol.StatusEvent) { client.ReportStatus(event) })
 	options.Tunnel.Objects = jobs
-	options.Tunnel.Capabilities = func() *protocol.Capabilities { return options.capabilities(mirror.Kinds()) }
+	options.Tunnel.Capabilities = func() *protocol.Capabilities { return options.capabilities(rules, mirror.Kinds()) }
 	client, err = tunnel.New(options.Tunnel)
 	if err != nil {
 		return nil, err
@@ -185,18 +208,14 @@ func (o Options) validate() error {
 }
 
 // capabilities returns the report for the platform, or nil while the kinds are not known.
-func (o Options) capabilities(kinds []protocol.Kind) *protocol.Capabilities {
+func (o Options) capabilities(rules *scope.Rules, kinds []protocol.Kind) *protocol.Capabilities {
 	if kinds == nil {
 		return nil
 	}
-	permissions := protocol.Permissions{
-		AllowedKinds: o.AllowedKinds, AllowedNamespaces: o.AllowedNamespaces, DeniedNamespaces: o.DeniedNamespaces,
+	return &protocol.Capabilities{Kinds: kinds, Permissions: protocol.Permissions{
+		AllowedKinds: rules.Kinds(), AllowedNamespaces: o.AllowedNamespaces, DeniedNamespaces: o.DeniedNamespaces,
 		Adopt: o.Adopt, OperatorNamespace: o.Namespace,
-	}
-	if len(permissions.AllowedKinds) == 0 {
-		permissions.AllowedKinds = scope.DefaultKinds()
-	}
-	return &protocol.Capabilities{Permissions: permissions, Kinds: kinds}
+	}}
 }
 
 // clients use the Manager's connection, but not its cache.
@@ -221,4 +240,37 @@ func newClients(mgr manager.Manager) (*clients, error) {
 	c.objects, failures[2] = dynamic.NewForConfigAndClient(config, mgr.GetHTTPClient())
 	c.metadata, failures[3] = metadata.NewForConfigAndClient(config, mgr.GetHTTPClient())
 	return &c, errors.Join(failures[:]...)
+}
+
+// newSnapshotStore returns the store of the platform's snapshots, on a client
+// with no cache. It also adds Apps to the Manager's scheme.
+func newSnapshotStore(mgr manager.Manager, namespace string, logger *slog.Logger) (*snapshot.Store, error) {
+	if err := appv1.AddToScheme(mgr.GetScheme()); err != nil {
+		return nil, err
+	}
+	uncached, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
+	if err != nil {
+		return nil, fmt.Errorf("make the client for snapshots: %w", err)
+	}
+	return snapshot.NewStore(uncached, namespace, logger), nil
+}
+
+// addWithWebhook adds the tunnel's client to mgr, and the webhook if that is on.
+// The webhook stays up until the client has finished the applies that need it.
+func (o Options) addWithWebhook(mgr manager.Manager, tunnelClient *tunnel.Client, snapshots *snapshot.Store, rules *scope.Rules) error {
+	w := o.Apps.Webhook
+	if w.Listen == "" {
+		return mgr.Add(tunnelClient)
+	}
+	webhook, err := admission.New(mgr, admission.Config{
+		Endpoint: admission.Endpoint{
+			Listen: w.Listen, Service: w.Service, Namespace: o.Namespace, PodName: w.PodName, URL: w.URL, Configuration: w.Configuration,
+		},
+		Policy: snapshots.QuotaRBAC, Allowed: rules.AllowsNamespace, Audit: tunnelClient,
+		Fence: o.Lease.Check, Names: o.SettingNames, Logger: o.Tunnel.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	return mgr.Add(webhook.Around(tunnelClient))
 }

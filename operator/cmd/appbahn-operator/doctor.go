@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/appbahn/tunnel/operator/internal/doctor"
 	"github.com/appbahn/tunnel/operator/internal/keystore"
@@ -47,18 +48,27 @@ func newDoctorCommand(s *settings, getenv func(string) string) *cobra.Command {
 func diagnose(ctx context.Context, s *settings, watch time.Duration, out io.Writer) error {
 	config := s.options.Tunnel
 	config.Logger = s.installLogger()
-	var err error
-	config.Keys, config.ClusterUID, err = s.identity(ctx)
+	kube, err := s.connect()
+	if err == nil {
+		config.Keys, config.ClusterUID, err = identity(ctx, kube, s.options.Namespace)
+	}
 	if err != nil {
-		// The path can be checked without a key, and the key's check shows this error.
+		// The path can be checked without Kubernetes, and the key's check shows this error.
 		config.Keys = unreadableKeys{err}
 	}
 	client, err := tunnel.New(config)
 	if err != nil {
 		return err
 	}
+	var kinds []tunnel.Finding
+	if kube != nil {
+		kinds = doctor.Kinds(ctx, kube, scope.Settings{
+			OwnNamespace: s.options.Namespace, Kinds: s.options.AllowedKinds,
+			AllowedNamespaces: s.options.AllowedNamespaces, DeniedNamespaces: s.options.DeniedNamespaces,
+		})
+	}
 	var failure error
-	for _, findings := range []iter.Seq[tunnel.Finding]{slices.Values(s.checkKinds(ctx)), client.Diagnose(ctx, watch)} {
+	for _, findings := range []iter.Seq[tunnel.Finding]{slices.Values(kinds), client.Diagnose(ctx, watch)} {
 		for finding := range findings {
 			if _, err := fmt.Fprintln(out, s.names.Translate(finding.String())); err != nil {
 				return err
@@ -71,29 +81,14 @@ func diagnose(ctx context.Context, s *settings, watch time.Duration, out io.Writ
 	return failure
 }
 
-func (s *settings) checkKinds(ctx context.Context) []tunnel.Finding {
-	config, err := s.connect()
-	if err != nil {
-		return nil // The key's check shows this error.
-	}
-	return doctor.Kinds(ctx, config, scope.Settings{
-		OwnNamespace: s.options.Namespace, Kinds: s.options.AllowedKinds,
-		AllowedNamespaces: s.options.AllowedNamespaces, DeniedNamespaces: s.options.DeniedNamespaces,
-	})
-}
-
 // identity returns what the running operator is known by. The store never writes on a Load.
-func (s *settings) identity(ctx context.Context) (keys tunnel.KeyStore, clusterUID string, err error) {
-	config, err := s.connect()
-	if err != nil {
-		return nil, "", err
-	}
-	client, err := corev1.NewForConfig(config)
+func identity(ctx context.Context, kube *rest.Config, namespace string) (keys tunnel.KeyStore, clusterUID string, err error) {
+	client, err := corev1.NewForConfig(kube)
 	if err != nil {
 		return nil, "", fmt.Errorf("make the Kubernetes client: %w", err)
 	}
 	clusterUID, err = keystore.ClusterUID(ctx, client)
-	return keystore.New(client, s.options.Namespace), clusterUID, err
+	return keystore.New(client, namespace), clusterUID, err
 }
 
 // unreadableKeys is a key store that always fails with its cause.

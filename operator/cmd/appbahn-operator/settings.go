@@ -92,8 +92,9 @@ func (s *settings) load(flags *pflag.FlagSet, getenv func(string) string) error 
 	return errors.Join(problems...)
 }
 
-// noteUnusedFlags makes warnings and not errors, since an operator that started
-// before an upgrade must start after it.
+// noteUnusedFlags collects the typed flags that have no effect. They are warnings
+// and not errors, since an operator that started before an upgrade must start
+// after it.
 func (s *settings) noteUnusedFlags(flags *pflag.FlagSet) {
 	for _, name := range []string{"webhook-service", "webhook-url", "webhook-configuration", "pod-name"} {
 		if flags.Changed(name) && s.webhook.Listen == "" {
@@ -135,7 +136,9 @@ func (d definer) names(structs ...any) setting.Names {
 // value is a [pflag.Value] that keeps its text, for the default in the help.
 type value struct {
 	typeName, text string
-	parse          func(string) error
+	// problem is the error for a text that parse reports false for.
+	problem string
+	parse   func(string) bool
 }
 
 func (v *value) String() string { return v.text }
@@ -144,13 +147,15 @@ func (v *value) Type() string   { return v.typeName }
 // Set drops the line end and the byte order mark that a value from a file brings along.
 func (v *value) Set(text string) error {
 	v.text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
-	return v.parse(v.text)
+	if !v.parse(v.text) {
+		return errors.New(v.problem)
+	}
+	return nil
 }
 
+// add defines one setting, and gives its field the default.
 func (d definer) add(into any, name, variable, usage string, v *value) *pflag.Flag {
-	if err := v.parse(v.text); err != nil {
-		panic(fmt.Sprintf("the default of --%s: %v", name, err))
-	}
+	v.parse(v.text)
 	flag := d.flags.VarPF(v, name, "", usage)
 	envflag.Bind(flag, variable)
 	d.variables[into] = variable
@@ -158,55 +163,47 @@ func (d definer) add(into any, name, variable, usage string, v *value) *pflag.Fl
 }
 
 func (d definer) text(into *string, name, variable, preset, usage string) {
-	d.add(into, name, variable, usage, &value{"string", preset, func(text string) error {
+	d.add(into, name, variable, usage, &value{"string", preset, "", func(text string) bool {
 		*into = text
-		return nil
+		return true
 	}})
 }
 
-// list replaces its default when it is first set, and grows after that.
+// list replaces its default when it is first set, and grows after that. It refuses
+// a text of only separators, since an empty list would allow every namespace.
 func (d definer) list(into *[]string, name, variable, preset, usage string) {
 	var flag *pflag.Flag
-	flag = d.add(into, name, variable, usage, &value{"list", preset, func(text string) error {
+	flag = d.add(into, name, variable, usage, &value{"list", preset, "it names nothing", func(text string) bool {
 		entries := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-		if len(entries) == 0 && text != "" { // An empty list would allow every namespace.
-			return errors.New("it names nothing")
+		if flag == nil || !flag.Changed {
+			*into = nil
 		}
-		if flag != nil && flag.Changed {
-			entries = append(*into, entries...)
-		}
-		*into = entries
-		return nil
+		*into = append(*into, entries...)
+		return len(entries) > 0 || text == ""
 	}})
 }
 
 func (d definer) toggle(into *bool, name, variable string, preset bool, usage string) {
-	d.add(into, name, variable, usage, &value{"bool", strconv.FormatBool(preset), func(text string) (err error) {
-		*into, err = strconv.ParseBool(text)
-		if err != nil {
-			return errors.New("it must be true or false")
-		}
-		return nil
+	d.add(into, name, variable, usage, &value{"bool", strconv.FormatBool(preset), "it must be true or false", func(text string) bool {
+		on, err := strconv.ParseBool(text)
+		*into = on
+		return err == nil
 	}}).NoOptDefVal = "true"
 }
 
 func (d definer) count(into *int, name, variable string, preset int, usage string) {
-	d.add(into, name, variable, usage, &value{"int", strconv.Itoa(preset), func(text string) (err error) {
-		*into, err = strconv.Atoi(text)
-		if err != nil || *into <= 0 {
-			return errors.New("it must be a whole number above 0")
-		}
-		return nil
+	d.add(into, name, variable, usage, &value{"int", strconv.Itoa(preset), "it must be a whole number above 0", func(text string) bool {
+		count, err := strconv.Atoi(text)
+		*into = count
+		return err == nil && count > 0
 	}})
 }
 
 func (d definer) duration(into *time.Duration, name, variable string, preset time.Duration, usage string) {
-	d.add(into, name, variable, usage, &value{"duration", shortDuration(preset), func(text string) (err error) {
-		*into, err = time.ParseDuration(text)
-		if err != nil || *into <= 0 {
-			return errors.New("it must be a time above 0, such as 30s or 2m")
-		}
-		return nil
+	d.add(into, name, variable, usage, &value{"duration", shortDuration(preset), "it must be a time above 0, such as 30s or 2m", func(text string) bool {
+		duration, err := time.ParseDuration(text)
+		*into = duration
+		return err == nil && duration > 0
 	}})
 }
 
@@ -218,10 +215,7 @@ func shortDuration(d time.Duration) string {
 var zeroUnits = regexp.MustCompile(`([hm])(0m)?0s$`)
 
 func (d definer) level(into *slog.Level, name, variable, usage string) {
-	d.add(into, name, variable, usage, &value{"string", "info", func(text string) error {
-		if into.UnmarshalText([]byte(text)) != nil {
-			return errors.New("it must be " + usage)
-		}
-		return nil
+	d.add(into, name, variable, usage, &value{"string", "info", "it must be " + usage, func(text string) bool {
+		return into.UnmarshalText([]byte(text)) == nil
 	}})
 }

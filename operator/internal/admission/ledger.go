@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
-	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -83,6 +85,7 @@ func (l *ledger) admit(ctx context.Context, c claim, limits protocol.Limits) err
 	return nil
 }
 
+// check refuses a claim that passes a limit. It lists the namespace unless memory says yes.
 func (l *ledger) check(ctx context.Context, a *account, c claim, limits protocol.Limits) error {
 	if limits == (protocol.Limits{}) || a.verified && checkLimits(c, a.usageWithout(c.name, a.watched), limits) == nil {
 		return nil
@@ -104,12 +107,8 @@ func (l *ledger) verify(ctx context.Context, a *account, namespace string) (stor
 	return fresh, err
 }
 
-// sweepUntilDone frees the memory of writes that never landed, in namespaces
-// where no later request does so.
-func (l *ledger) sweepUntilDone(ctx context.Context) {
-	wait.UntilWithContext(ctx, l.sweep, l.ttl)
-}
-
+// sweep frees the memory of writes that never landed, in namespaces where no
+// later request does so.
 func (l *ledger) sweep(ctx context.Context) {
 	l.mu.Lock()
 	namespaces := slices.Collect(maps.Keys(l.accounts))
@@ -153,9 +152,9 @@ func (r reservation) settledIn(view storedApps) bool {
 	return err == nil && order > 0
 }
 
-// account is one namespace's use of its quota. Its
-// watched storedApps and its reservations together
-// never come to less than the truth, however far the watch lags.
+// account is one namespace's use of its quota. Its watched Apps and its
+// reservations together never come to less than the truth, however far the watch
+// lags.
 type account struct {
 	watched  storedApps
 	reserved []reservation
@@ -269,4 +268,93 @@ func (l *ledger) watch(ctx context.Context, informers cache.Informers) error {
 		},
 	})
 	return err
+}
+
+// amountsOf returns what an App takes. CPU or memory that it does not name counts as none.
+func amountsOf(spec appv1.AppSpec) quota.Amounts {
+	cpu, memory := ptr.Deref(spec.CPU, resource.Quantity{}), ptr.Deref(spec.Memory, resource.Quantity{})
+	return quota.OfApp(ptr.Deref(spec.Replicas, 1), cpu.MilliValue(), memory.Value())
+}
+
+// claim is what one write asks of its namespace's quota.
+type claim struct {
+	namespace, name string
+	uid             types.UID
+	// replaces is the resourceVersion that an update needs to find, and empty for a create.
+	replaces   string
+	has, wants quota.Amounts
+	dryRun     bool
+}
+
+func claimOf(w write) claim {
+	c := claim{namespace: w.app.Namespace, name: w.app.Name, uid: w.app.UID, wants: amountsOf(w.app.Spec), dryRun: w.dryRun}
+	if w.old != nil {
+		c.uid, c.replaces, c.has = w.old.UID, w.old.ResourceVersion, amountsOf(w.old.Spec)
+	}
+	return c
+}
+
+// usage is what a namespace's other Apps take.
+type usage struct {
+	stored quota.Amounts
+	// total adds the writes that are admitted and not yet seen stored.
+	total quota.Amounts
+}
+
+// unsizedReplicas counts an App's replicas that name no CPU, and those that name no memory.
+func unsizedReplicas(app *appv1.App) (withoutCPU, withoutMemory int32) {
+	if app != nil && app.Spec.CPU == nil {
+		withoutCPU = ptr.Deref(app.Spec.Replicas, 1)
+	}
+	if app != nil && app.Spec.Memory == nil {
+		withoutMemory = ptr.Deref(app.Spec.Replicas, 1)
+	}
+	return withoutCPU, withoutMemory
+}
+
+// checkSized refuses more replicas that name no amount, under a limit on that
+// amount, since they could use any. The old App is nil in a create.
+func checkSized(app, old *appv1.App, limits protocol.Limits) error {
+	withoutCPU, withoutMemory := unsizedReplicas(app)
+	oldWithoutCPU, oldWithoutMemory := unsizedReplicas(old)
+	var missing []string
+	if limits.CPUMillicores != nil && withoutCPU > oldWithoutCPU {
+		missing = append(missing, "spec.cpu")
+	}
+	if limits.MemoryMB != nil && withoutMemory > oldWithoutMemory {
+		missing = append(missing, "spec.memory")
+	}
+	if missing == nil {
+		return nil
+	}
+	return refuse("the quota of namespace %q cannot count App %q: set %s", app.Namespace, app.Name, strings.Join(missing, " and "))
+}
+
+// checkLimits refuses a claim that would take the namespace past a limit. It looks
+// only at what grows, so that an App can shrink under a lowered limit.
+func checkLimits(c claim, others usage, limits protocol.Limits) error {
+	var exceeded []string
+	for _, l := range []struct {
+		measure    quota.Measure
+		limit      *int64
+		name, unit string
+	}{
+		{quota.Apps, limits.Resources, "Apps", ""}, {quota.Replicas, limits.Replicas, "replicas", ""},
+		{quota.Millicores, limits.CPUMillicores, "cpu", "m"}, {quota.Mebibytes, limits.MemoryMB, "memory", "Mi"},
+	} {
+		m := l.measure
+		if l.limit == nil || c.wants[m] <= c.has[m] || others.total.Plus(c.wants)[m] <= *l.limit {
+			continue
+		}
+		text := fmt.Sprintf("%s: limit %d%s, used %d%[3]s, requested %[5]d%[3]s more",
+			l.name, *l.limit, l.unit, others.total.Plus(c.has)[m], c.wants[m]-c.has[m])
+		if pending := others.total[m] - others.stored[m]; pending > 0 {
+			text += fmt.Sprintf(" (the use includes %d%s for writes still under way)", pending, l.unit)
+		}
+		exceeded = append(exceeded, text)
+	}
+	if exceeded == nil {
+		return nil
+	}
+	return refuse("App %q would exceed the quota of namespace %q: %s", c.name, c.namespace, strings.Join(exceeded, "; "))
 }

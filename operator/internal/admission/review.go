@@ -119,15 +119,17 @@ func (r *reviewer) ownUsername(ctx context.Context) (string, error) {
 	return review.Status.UserInfo.Username, nil
 }
 
+// environmentOf returns a namespace's part of the policy, or nil if it has none.
 func environmentOf(policy *protocol.QuotaRBAC, namespace string) *protocol.Environment {
 	if policy == nil {
 		return nil
 	}
-	index := slices.IndexFunc(policy.Environments, func(e protocol.Environment) bool { return e.Namespace == namespace })
-	if index < 0 {
-		return nil
+	for _, environment := range policy.Environments {
+		if environment.Namespace == namespace {
+			return &environment
+		}
 	}
-	return &policy.Environments[index]
+	return nil
 }
 
 // checkUser refuses a user whom the policy does not let write in the namespace.

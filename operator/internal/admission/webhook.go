@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -135,7 +136,7 @@ type Webhook struct {
 	live      client.Reader
 }
 
-// New checks config, and names the setting that is wrong.
+// New returns a webhook that is not yet running, or names the setting that is wrong.
 func New(mgr manager.Manager, config Config) (*Webhook, error) {
 	if err := config.validate(); err != nil {
 		return nil, err
@@ -192,7 +193,7 @@ func (w *Webhook) serve(ctx context.Context) error {
 		return nil
 	})
 	group.Go(func() error {
-		ledger.sweepUntilDone(ctx)
+		wait.UntilWithContext(ctx, ledger.sweep, w.config.ReservationTTL)
 		return nil
 	})
 	group.Go(func() error {

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/appbahn/tunnel/operator/internal/scope"
 )
 
 // ErrFenced says that this process must not write again, as when another has taken over its Lease.
@@ -57,6 +59,9 @@ func transient(err error) error { return errors.New(err.Error()) }
 func classify(err error) Reason {
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known.Reason
+	}
+	if _, ok := errors.AsType[*scope.Refusal](err); ok {
+		return ReasonForbidden
 	}
 	answer, answered := errors.AsType[*apierrors.StatusError](err)
 	if !answered || isPathNotFound(err) {

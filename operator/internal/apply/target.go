@@ -95,14 +95,6 @@ func (t *target) parseIdentity() error {
 	return nil
 }
 
-// setScope settles the namespace as kubectl does, once the kind's scope is known.
-func (t *target) setScope(namespaced bool) {
-	t.Namespace = namespaceIn(namespaced, t.Namespace)
-	if t.manifest != nil {
-		t.manifest.SetNamespace(t.Namespace)
-	}
-}
-
 // namespaceIn returns the namespace that an object gets, given the one that it names.
 func namespaceIn(namespaced bool, given string) string {
 	if !namespaced {
@@ -194,21 +186,19 @@ func (e *Engine) checkKind(t *target) error {
 	err := e.config.Rules.CheckKind(t.kind.GroupKind())
 	if err == nil && t.manifest != nil && scope.IsSecret(t.kind.GroupKind()) {
 		secretType, _ := t.manifest.Object["type"].(string)
-		err = e.config.Rules.CheckSecretType(secretType)
+		return e.config.Rules.CheckSecretType(secretType)
 	}
-	if err != nil {
-		return newError(ReasonForbidden, err)
-	}
-	return nil
+	return err
 }
 
-// checkNamespace settles the object's namespace, and applies the rules to it.
+// checkNamespace settles the object's namespace as kubectl does, now that the
+// kind's scope is known, and applies the rules to it.
 func (e *Engine) checkNamespace(t *target, namespaced bool) error {
-	t.setScope(namespaced)
-	if err := e.config.Rules.CheckObject(t.kind.GroupKind(), t.Namespace, t.Name); err != nil {
-		return newError(ReasonForbidden, err)
+	t.Namespace = namespaceIn(namespaced, t.Namespace)
+	if t.manifest != nil {
+		t.manifest.SetNamespace(t.Namespace)
 	}
-	return nil
+	return e.config.Rules.CheckObject(t.kind.GroupKind(), t.Namespace, t.Name)
 }
 
 // find returns the resource that serves a kind, and asks discovery only if the catalog will not do.

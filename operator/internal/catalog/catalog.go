@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -87,8 +88,9 @@ type Kinds struct {
 	// versions has the preferred one first.
 	versions map[schema.GroupKind][]Resource
 	// order is that of the groups' priority.
-	order  []schema.GroupKind
-	failed map[schema.GroupVersion]error
+	order []schema.GroupKind
+	// failed holds the error of each group of which a version did not answer.
+	failed map[string]error
 }
 
 func newKinds(groups []*metav1.APIGroup, lists []*metav1.APIResourceList, failed map[schema.GroupVersion]error) *Kinds {
@@ -96,7 +98,7 @@ func newKinds(groups []*metav1.APIGroup, lists []*metav1.APIResourceList, failed
 	for _, list := range lists {
 		served[list.GroupVersion] = list.APIResources
 	}
-	kinds := &Kinds{versions: map[schema.GroupKind][]Resource{}, failed: failed}
+	kinds := &Kinds{versions: map[schema.GroupKind][]Resource{}, failed: groupFailures(failed)}
 	for _, group := range groups {
 		for _, version := range group.Versions { // In order of preference.
 			kinds.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, served[version.GroupVersion])
@@ -148,30 +150,25 @@ func (k *Kinds) Preferred() iter.Seq2[schema.GroupKind, Resource] {
 }
 
 // FailedGroups returns, in order, the groups of which a version did not answer.
-func (k *Kinds) FailedGroups() []string {
-	var groups []string
-	for version := range k.failed {
-		groups = append(groups, version.Group)
-	}
-	slices.Sort(groups)
-	return slices.Compact(groups)
-}
+func (k *Kinds) FailedGroups() []string { return slices.Sorted(maps.Keys(k.failed)) }
 
 // GroupFailure returns an error if a version of the group did not answer. A
 // kind of that group may then exist although Find does not find it.
-func (k *Kinds) GroupFailure(group string) error {
-	var first schema.GroupVersion
-	for version := range k.failed {
-		if version.Group == group && (first.Empty() || version.Version < first.Version) {
-			first = version
+func (k *Kinds) GroupFailure(group string) error { return k.failed[group] }
+
+// groupFailures keeps one error for each group: that of its first version in
+// alphabetical order, so that the message stays the same from one call to the next.
+func groupFailures(failed map[schema.GroupVersion]error) map[string]error {
+	failures, first := map[string]error{}, map[string]string{}
+	for version, cause := range failed {
+		if earlier, found := first[version.Group]; found && earlier < version.Version {
+			continue
 		}
+		if _, stale := errors.AsType[discovery.StaleGroupVersionError](cause); stale {
+			cause = fmt.Errorf("the APIService %s.%s is not available", version.Version, version.Group)
+		}
+		first[version.Group] = version.Version
+		failures[version.Group] = fmt.Errorf("discover the kinds of %s: %w", version, cause)
 	}
-	if first.Empty() {
-		return nil
-	}
-	cause := k.failed[first]
-	if _, stale := errors.AsType[discovery.StaleGroupVersionError](cause); stale {
-		cause = fmt.Errorf("the APIService %s.%s is not available", first.Version, group)
-	}
-	return fmt.Errorf("discover the kinds of %s: %w", first, cause)
+	return failures
 }

@@ -136,7 +136,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 		return reconcile.Result{}, nil
 	case isStaleRead(err):
 		return reconcile.Result{RequeueAfter: staleRetry}, nil
-	case stateOfError(err).condition == appv1.ConditionStalled, errors.As(err, new(leftoverError)):
+	case stateOfError(err).condition == appv1.ConditionStalled, errors.Is(err, errLeftover):
 		return reconcile.Result{RequeueAfter: stalledRetry}, nil
 	}
 	return reconcile.Result{}, err
@@ -178,7 +178,7 @@ func (r *reconciler) reconcileChildren(ctx context.Context, app *appv1.App, stat
 
 	_, serviceErr := createOrUpdate(ctx, r, app, func(s *corev1.Service) { mutateService(s, app) })
 	// An Ingress must not publish somebody else's Service.
-	if errors.As(serviceErr, new(notOwnedError)) {
+	if errors.Is(serviceErr, errNotOwned) {
 		status.URL = ""
 		if err := r.removeIngress(ctx, app); err != nil {
 			return appState{}, err

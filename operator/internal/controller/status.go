@@ -42,9 +42,9 @@ func (s appState) record(status *appv1.AppStatus, generation int64) {
 func stateOfError(err error) appState {
 	var write writeError
 	switch {
-	case errors.As(err, new(notOwnedError)):
+	case errors.Is(err, errNotOwned):
 		return appState{appv1.ConditionStalled, "NameConflict", err.Error()}
-	case errors.As(err, new(leftoverError)):
+	case errors.Is(err, errLeftover):
 		return appState{appv1.ConditionReconciling, appv1.ReasonProgressing, err.Error()}
 	case !errors.As(err, &write):
 		return appState{appv1.ConditionReconciling, "Retrying", "cannot reach the API server"}

@@ -44,19 +44,13 @@ func Kinds(ctx context.Context, config *rest.Config, settings scope.Settings) []
 		return []tunnel.Finding{finding(tunnel.VerdictFailed, "Run this where the operator runs, with its settings.", "%v", err)}
 	}
 	// Failures come first, so that a cut never hides one.
-	slices.SortStableFunc(findings, func(a, b tunnel.Finding) int { return rank(a) - rank(b) })
+	order := []tunnel.Verdict{tunnel.VerdictFailed, tunnel.VerdictWarning, tunnel.VerdictOK}
+	slices.SortStableFunc(findings, func(a, b tunnel.Finding) int { return slices.Index(order, a.Verdict) - slices.Index(order, b.Verdict) })
 	if len(findings) > maxFindings {
 		omitted := findings[maxFindings:]
 		return append(findings[:maxFindings:maxFindings], finding(omitted[0].Verdict, "", "and %d more", len(omitted)))
 	}
 	return findings
-}
-
-func rank(f tunnel.Finding) int {
-	if f.Verdict == tunnel.VerdictFailed {
-		return 0
-	}
-	return 1
 }
 
 func finding(verdict tunnel.Verdict, remedy, format string, args ...any) tunnel.Finding {

@@ -67,6 +67,7 @@ func (r *Reader[T]) serve() {
 	}
 }
 
+// take returns the read that callers wait for, or nil, after which serve must end.
 func (r *Reader[T]) take() *call[T] {
 	r.mu.Lock()
 	defer r.mu.Unlock()

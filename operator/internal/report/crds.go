@@ -132,8 +132,8 @@ func (c *crdCache) read(ctx context.Context, resource schema.GroupVersionResourc
 }
 
 // declaresConditions reports whether a version's schema has status.conditions.
-// Conditions that are nested
-// deeper, as in a ServiceMonitor's status.bindings, may never be written.
+// Conditions that are nested deeper, as in a ServiceMonitor's status.bindings, may
+// never be written.
 func declaresConditions(crd *unstructured.Unstructured, version string) bool {
 	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
 	versions, _ := field.([]any)

@@ -39,8 +39,8 @@ const (
 	concurrentLists = 16
 )
 
-// Config is what a [Mirror] works with. All of it is required.
-// None of its functions may block.
+// Config is what a [Mirror] works with. All of it is required. None of its
+// functions may block.
 type Config struct {
 	Client   dynamic.Interface
 	Metadata metadata.Interface
@@ -158,12 +158,16 @@ func (m *Mirror) describe(ctx context.Context, kinds *catalog.Kinds) error {
 
 // The next four methods make the mirror the [listener] of its watches.
 
-func (m *Mirror) objectChanged(ref protocol.ObjectRef) { m.config.Changed(ref) }
+func (m *Mirror) objectsChanged(refs ...protocol.ObjectRef) {
+	for _, ref := range refs {
+		m.config.Changed(ref)
+	}
+}
 
 func (m *Mirror) kindListed(changed, gone []protocol.ObjectRef) {
-	m.notify(gone)
+	m.objectsChanged(gone...)
 	if m.listed.Load() {
-		m.notify(changed)
+		m.objectsChanged(changed...)
 	}
 }
 
@@ -213,7 +217,7 @@ func (m *Mirror) List(ctx context.Context) ([]protocol.ObjectRef, error) {
 	kinds, err := m.config.Catalog.Refresh(ctx)
 	if err != nil {
 		if !m.listed.Swap(true) { // The watches may have listed, and left their objects to this call.
-			m.notify(m.refs(nil))
+			m.objectsChanged(m.refs(nil)...)
 		}
 		return nil, err
 	}
@@ -267,12 +271,6 @@ func (m *Mirror) refs(failed map[protocol.GroupKind]error) []protocol.ObjectRef 
 		}
 	}
 	return refs
-}
-
-func (m *Mirror) notify(refs []protocol.ObjectRef) {
-	for _, ref := range refs {
-		m.config.Changed(ref)
-	}
 }
 
 // Get returns an object's newest state, or nil if it is gone, or no longer the tunnel's.

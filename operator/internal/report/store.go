@@ -55,9 +55,8 @@ func newStore(kind string) *store {
 	return &store{kind: kind, entries: map[types.NamespacedName]entry{}}
 }
 
-// ref returns the reference to an entry. It names no UID: the platform
-// may hold an earlier object of that name,
-// whose deletion was folded into a later change.
+// ref returns the reference to an entry. It names no UID: the platform may hold an
+// earlier object of that name, whose deletion was folded into a later change.
 func (s *store) ref(name types.NamespacedName, e entry) protocol.ObjectRef {
 	return protocol.ObjectRef{APIVersion: e.apiVersion, Kind: s.kind, Namespace: name.Namespace, Name: name.Name}
 }

@@ -45,8 +45,8 @@ var (
 
 // listener hears what a [kindWatch] finds. No method may block.
 type listener interface {
-	// objectChanged follows each event of a watch, once the store shows it.
-	objectChanged(protocol.ObjectRef)
+	// objectsChanged follows each event of a watch, once the store shows it.
+	objectsChanged(...protocol.ObjectRef)
 	// kindListed follows each complete list, with how it differed from the store.
 	kindListed(changed, gone []protocol.ObjectRef)
 	// failureChanged tells that the kind broke or broke in another way, or with nil that it recovered.
@@ -254,10 +254,10 @@ func (w *kindWatch) handleEvent(event watch.Event) error {
 			return err
 		}
 		w.store.put(name, e)
-		w.listener.objectChanged(w.store.ref(name, e))
+		w.listener.objectsChanged(w.store.ref(name, e))
 	case isKnown:
 		w.store.remove(name)
-		w.listener.objectChanged(w.store.ref(name, known))
+		w.listener.objectsChanged(w.store.ref(name, known))
 	}
 	if event.Type != watch.Bookmark && scope.IsCRD(w.kind) {
 		w.listener.crdMayHaveChanged(object.GetName())

@@ -51,34 +51,31 @@ type Settings struct {
 
 // Rules decide by kind and by namespace. They never change.
 type Rules struct {
-	own             string
-	kindNames       []string
-	kinds           []kindPattern
-	allowed, denied []string
+	settings Settings
+	kinds    []kindPattern
 }
 
-// New checks the settings. It fails on an entry that could never match, so that a typo in a list of
-// denials does not go unnoticed.
+// New checks the settings. It fails on an entry that could never match, so that a
+// typo in a list of denials does not go unnoticed.
 func New(settings Settings) (*Rules, error) {
-	rules := &Rules{
-		own: settings.OwnNamespace, kindNames: settings.Kinds,
-		allowed: settings.AllowedNamespaces, denied: settings.DeniedNamespaces,
+	if len(settings.Kinds) == 0 {
+		settings.Kinds = DefaultKinds()
 	}
-	if len(rules.kindNames) == 0 {
-		rules.kindNames = DefaultKinds()
-	}
-	var err error
-	if rules.kinds, err = parseKinds(rules.kindNames); err != nil {
+	kinds, err := parseKinds(settings.Kinds)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", KindsSetting, err)
 	}
-	if err := checkPatterns(rules.allowed); err != nil {
+	if err := checkPatterns(settings.AllowedNamespaces); err != nil {
 		return nil, fmt.Errorf("%s: %w", AllowedSetting, err)
 	}
-	if err := checkPatterns(rules.denied); err != nil {
+	if err := checkPatterns(settings.DeniedNamespaces); err != nil {
 		return nil, fmt.Errorf("%s: %w", DeniedSetting, err)
 	}
-	return rules, nil
+	return &Rules{settings: settings, kinds: kinds}, nil
 }
+
+// Kinds returns the entries of the list of allowed kinds, or else the default ones.
+func (r *Rules) Kinds() []string { return r.settings.Kinds }
 
 var namespacePattern = regexp.MustCompile(`^[a-z0-9*]([a-z0-9*-]{0,61}[a-z0-9*])?$`)
 
@@ -106,7 +103,7 @@ func (r *Rules) CheckKind(kind schema.GroupKind) error {
 	if r.AllowsKind(kind) {
 		return nil
 	}
-	return refuse(KindsSetting, kind.String(), "the kind %s is not in the operator's %s (%s)", strings.Join(r.kindNames, ","))
+	return refuse(KindsSetting, kind.String(), "the kind %s is not in the operator's %s (%s)", strings.Join(r.Kinds(), ","))
 }
 
 // CheckSecretType refuses the Secret that Kubernetes fills with a ServiceAccount's
@@ -126,15 +123,16 @@ func (r *Rules) AllowsNamespace(namespace string) bool { return r.CheckNamespace
 
 // CheckNamespace explains a refusal, and names the setting behind it.
 func (r *Rules) CheckNamespace(namespace string) error {
+	allowed := r.settings.AllowedNamespaces
 	switch {
-	case namespace == r.own:
+	case namespace == r.settings.OwnNamespace:
 		return refuse(OwnNamespaceSetting, namespace, "%s is the operator's own namespace (%s), which no command may touch")
-	case matchesAny(r.denied, "", namespace):
+	case matchesAny(r.settings.DeniedNamespaces, "", namespace):
 		return refuse(DeniedSetting, namespace, "the namespace %s is in the operator's %s")
-	case strings.HasPrefix(namespace, systemPrefix) && !matchesAny(r.allowed, systemPrefix, namespace):
+	case strings.HasPrefix(namespace, systemPrefix) && !matchesAny(allowed, systemPrefix, namespace):
 		return refuse(AllowedSetting, namespace, "%s is a system namespace, which the operator's %s does not name")
-	case len(r.allowed) > 0 && !matchesAny(r.allowed, "", namespace):
-		return refuse(AllowedSetting, namespace, "the namespace %s is not in the operator's %s (%s)", strings.Join(r.allowed, ","))
+	case len(allowed) > 0 && !matchesAny(allowed, "", namespace):
+		return refuse(AllowedSetting, namespace, "the namespace %s is not in the operator's %s (%s)", strings.Join(allowed, ","))
 	}
 	return nil
 }

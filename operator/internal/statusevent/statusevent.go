@@ -58,13 +58,13 @@ func Add(mgr manager.Manager, config Config) error {
 		allowed: config.Allowed, report: config.Report, apps: mgr.GetCache(), live: mgr.GetAPIReader(), reported: lru.New(rememberedWarnings),
 		owners: &owners{lastSeen: config.LastSeen, live: mgr.GetAPIReader(), controllers: lru.New(rememberedOwners)},
 	}
-	conditions := func(ctx context.Context) error {
+	conditions := manager.RunnableFunc(func(ctx context.Context) error {
 		return watchConditions(ctx, mgr.GetCache(), config.Allowed, config.Report)
-	}
+	})
 	events := source[*corev1.Event]{name: "events", fieldSelector: "type=Warning", watch: core.Events("").Watch, handle: w.handleEvent}
 	pods := source[*corev1.Pod]{name: "pods", fieldSelector: "status.phase!=Succeeded", watch: core.Pods("").Watch, handle: w.handlePod}
-	err = errors.Join(mgr.Add(manager.RunnableFunc(conditions)), mgr.Add(events.runnable(config.Listed, config.Logger)))
-	if slices.ContainsFunc(workloadKinds(), func(kind schema.GroupVersionKind) bool { return config.AllowsKind(kind.GroupKind()) }) {
+	err = errors.Join(mgr.Add(conditions), mgr.Add(events.runnable(config.Listed, config.Logger)))
+	if slices.ContainsFunc(workloadKinds, func(kind schema.GroupVersionKind) bool { return config.AllowsKind(kind.GroupKind()) }) {
 		err = errors.Join(err, mgr.Add(pods.runnable(config.Listed, config.Logger)))
 	}
 	return err
@@ -185,8 +185,8 @@ func (s summary) differsFrom(before summary) bool {
 	return s.reason != "" && s != before
 }
 
-// event returns the summary as an event. It has no time, so that
-// the client dates it by the platform's clock.
+// event returns the summary as an event. It has no time, so that the client dates
+// it by the platform's clock.
 func (s summary) event(app *appv1.App) protocol.StatusEvent {
 	event := protocol.StatusEvent{Object: refOf(app), Severity: protocol.SeverityNormal, Reason: s.reason, Message: s.message}
 	if s.warning {
