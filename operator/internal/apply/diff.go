@@ -29,7 +29,7 @@ import (
 )
 
 // diffAll tries each object against the cluster as it is. It then shows as
-// written those whose refusal another object of the diff may lift.
+// written those whose refusal another object of the diff may resolve.
 func (e *Engine) diffAll(ctx context.Context, targets []*target, series string) {
 	p := e.planOf(series)
 	// Nothing is written, so this is not the order of an apply: the plan must
@@ -134,7 +134,7 @@ func (e *Engine) dryRun(ctx context.Context, t *target, resource catalog.Resourc
 	return t.setDiff(after)
 }
 
-// setDiffUnchecked notes the refusal that another object of the diff may lift.
+// setDiffUnchecked notes the refusal that another object of the diff may resolve.
 func (t *target) setDiffUnchecked(refusal error) error {
 	if !lacksNamespace(refusal) {
 		t.Unchecked = t.sanitize(refusal)
@@ -292,7 +292,7 @@ var (
 	absence    = regexp.MustCompile(`(?i)not found|\bno .*\bfound|not exist|no such`)
 )
 
-// mayResolve reports whether another object of the diff may lift the refusal of t.
+// mayResolve reports whether another object of the diff may resolve the refusal of t.
 func (p *plan) mayResolve(t *target) bool {
 	has := func(matches func(change) bool) bool {
 		return slices.ContainsFunc(p.changes, func(c change) bool { return c.place != t.place && matches(c) })

@@ -71,7 +71,7 @@ type Result struct {
 	// Diff is a unified diff of YAML, with a Secret's values masked.
 	Diff string
 	// Unchecked is the API server's refusal of a dry run, where another object
-	// of the diff may lift it. The Diff then shows the manifest as it is written.
+	// of the diff may resolve it. The Diff then shows the manifest as it is written.
 	Unchecked error
 }
 

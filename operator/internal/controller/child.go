@@ -92,12 +92,12 @@ func setOwner(object client.Object, app *appv1.App) {
 	object.SetNamespace(app.Namespace)
 	object.SetName(app.Name)
 	object.SetLabels(labels.Merge(object.GetLabels(), childLabels(app)))
-	ours := metav1.NewControllerRef(app, appv1.GroupVersion.WithKind(appv1.Kind))
+	ref := metav1.NewControllerRef(app, appv1.GroupVersion.WithKind(appv1.Kind))
 	if present := metav1.GetControllerOfNoCopy(object); present != nil {
-		*present = *ours
+		*present = *ref
 		return
 	}
-	object.SetOwnerReferences([]metav1.OwnerReference{*ours})
+	object.SetOwnerReferences([]metav1.OwnerReference{*ref})
 }
 
 // childLabels returns the labels of an App's children and pods. It takes none of

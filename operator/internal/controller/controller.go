@@ -105,7 +105,7 @@ func (r *reconciler) watchAdminConfig(ctx context.Context, queue workqueue.Typed
 }
 
 const (
-	// stalledRetry polls for what no watch of ours shows, such as the removal
+	// stalledRetry polls for what none of the watches shows, such as the removal
 	// of somebody else's object or a new RBAC rule.
 	stalledRetry = 10 * time.Second
 	// staleRetry gives the cache time to catch up after a write lost a race.

@@ -20,7 +20,7 @@ const (
 	containerName = "app"
 	portName      = "http"
 
-	// generationAnnotation stops a cached Deployment from passing for current
+	// generationAnnotation stops a cached Deployment from being taken for current
 	// when an App is changed and at once changed back.
 	generationAnnotation = "tunnel.appbahn.eu/app-generation"
 	// restartAnnotation is kept, since removing it would restart the pods again.

@@ -143,7 +143,7 @@ func TestAnAPIServerThatIsAwayIsNotAMissingKey(t *testing.T) {
 		return errors.New("connection refused")
 	})
 	_, err := keystore.New(typedcorev1.NewForConfigOrDie(config), "default").Load(t.Context())
-	var passing *tunnel.Error
-	require.ErrorAs(t, err, &passing)
-	require.True(t, passing.Retry)
+	var transient *tunnel.Error
+	require.ErrorAs(t, err, &transient)
+	require.True(t, transient.Retry)
 }

@@ -1,11 +1,14 @@
 package lease_test
 
 import (
+	"context"
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	apiv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -70,4 +73,24 @@ func TestOnlyTheHolderReleases(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, left, record.HolderIdentity)
 	}
+}
+
+// hungLeases is an API server that never answers a read.
+type hungLeases struct{ coordinationv1.LeaseInterface }
+
+func (h hungLeases) Leases(string) coordinationv1.LeaseInterface { return h }
+
+func (hungLeases) Get(ctx context.Context, _ string, _ metav1.GetOptions) (*apiv1.Lease, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestACheckThatGetsNoAnswerFailsInTimeAndIsNoLoss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		err := lease.New(hungLeases{}, metav1.NamespaceDefault, "hung", "us").Check(t.Context())
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.NotErrorIs(t, err, lease.ErrLost)
+		require.Equal(t, 10*time.Second, time.Since(start))
+	})
 }

@@ -98,7 +98,7 @@ func (r *Rules) MayAllowGroup(group string) bool {
 	return slices.ContainsFunc(r.kinds, func(p kindPattern) bool { return p.matchesGroup(group) })
 }
 
-// CheckKind explains a refusal, and names the setting that would lift it.
+// CheckKind explains a refusal, and names the setting that would allow the kind.
 func (r *Rules) CheckKind(kind schema.GroupKind) error {
 	if r.AllowsKind(kind) {
 		return nil
