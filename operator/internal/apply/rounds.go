@@ -312,7 +312,8 @@ func checkBackend(ctx context.Context, t *target, all []*target, client metadata
 	return err
 }
 
-// backendNamespaces returns the namespaces of the Services that a webhook configuration or an APIService calls.
+// backendNamespaces returns the namespaces of the Services that a webhook
+// configuration or an APIService calls.
 func backendNamespaces(manifest *unstructured.Unstructured) (namespaces []string) {
 	add := func(holder any, field string) {
 		fields, _ := holder.(map[string]any)

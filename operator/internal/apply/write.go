@@ -157,8 +157,8 @@ func (e *Engine) fence(ctx context.Context) error {
 }
 
 // conditionalPatch returns the manifest as a patch that holds only if the object
-// is still in the given state. It names the UID too, or an object that has gone since it was
-// read would be created again.
+// is still in the given state. It names the UID too, or an object that has gone
+// since it was read would be created again.
 func conditionalPatch(t *target, before state) ([]byte, error) {
 	t.manifest.SetUID(before.UID)
 	t.manifest.SetResourceVersion(cmp.Or(before.ResourceVersion, noObjectsVersion))

@@ -116,7 +116,8 @@ func parse(secret *corev1.Secret, entry string) (*rsa.PrivateKey, error) {
 	return key, nil
 }
 
-// encode returns the Secret's new data. It keeps the text of a key that has not changed, as its owner wrote it.
+// encode returns the Secret's new data. It keeps the text of a key that has not
+// changed, as its owner wrote it.
 func encode(old map[string][]byte, stored, keys tunnel.Keys) (map[string][]byte, error) {
 	data := map[string][]byte{}
 	maps.Copy(data, old)

@@ -88,7 +88,8 @@ func (f *fixture) hear(ref protocol.ObjectRef) {
 	assert.NoError(f.t, err)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.heard[nameOf(ref)] = string(object); object == nil {
+	f.heard[nameOf(ref)] = string(object)
+	if object == nil {
 		delete(f.heard, nameOf(ref))
 	}
 }
