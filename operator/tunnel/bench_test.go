@@ -48,3 +48,27 @@ func BenchmarkCommand(b *testing.B) {
 	}
 	unacked.Wait()
 }
+
+// BenchmarkFullSync measures the client alone, from a full-resync command to
+// its ack, with 5,000 objects of 1 KiB.
+func BenchmarkFullSync(b *testing.B) {
+	p, objects := newPlatform(b), newSource()
+	for i := range 5000 {
+		objects.put(fmt.Sprint(i), 1, 1024)
+	}
+	p.on(func(w http.ResponseWriter, c call) bool {
+		if c.path == protocol.PathEvents {
+			p.with(func() { p.calls = nil })
+			reply(w, protocol.EventsResponse{})
+		}
+		return c.path == protocol.PathEvents
+	})
+	newOperator(p, objects.attach).start()
+	s := p.accept()
+
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		s.command(protocol.CommandFullResync, fmt.Sprint(i), "{}")
+		require.Equal(b, protocol.AckOk, p.awaitAck(fmt.Sprint(i)).Status)
+	}
+}

@@ -201,15 +201,20 @@ type command[P any] = struct {
 }
 
 // decodeOptions make a copy of Go 1.27's decoder follow the rules of this Go's
-// encoding/json, whose [json.Number] it would take for a plain string. With
-// encoding/json itself the benchmark's bulk rate falls by about a sixth.
-var decodeOptions = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv2.WithUnmarshalers(jsonv2.UnmarshalFromFunc(
-	func(decoder *jsontext.Decoder, into *json.Number) error {
-		if kind := decoder.PeekKind(); kind != jsontext.KindNumber && kind != jsontext.KindString {
-			return errors.ErrUnsupported
-		}
-		token, err := decoder.ReadToken()
-		*into = json.Number(token.String())
-		return err
-	},
-)))
+// encoding/json, with which the benchmark's bulk rate falls by about a sixth.
+var decodeOptions = jsonv2.JoinOptions(
+	jsonv1.DefaultOptionsV1(),
+	jsonv2.WithUnmarshalers(jsonv2.UnmarshalFromFunc(decodeNumber)),
+	// Without this it refuses every struct that has a tag such as "format:nano".
+	jsonv2.ExperimentalSupportFormatTag(true),
+)
+
+// decodeNumber reads a [json.Number], which that copy would take for a plain string.
+func decodeNumber(decoder *jsontext.Decoder, into *json.Number) error {
+	if kind := decoder.PeekKind(); kind != jsontext.KindNumber && kind != jsontext.KindString {
+		return errors.ErrUnsupported
+	}
+	token, err := decoder.ReadToken()
+	*into = json.Number(token.String())
+	return err
+}

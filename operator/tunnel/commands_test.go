@@ -21,6 +21,7 @@ type everyKind struct {
 	Time     time.Time         `json:"time"`
 	Raw      []json.RawMessage `json:"raw"`
 	Wait     time.Duration     `json:"wait"`
+	Tagged   time.Duration     `json:"tagged,format:nano"`
 	Labels   map[string]string `json:"labels"`
 	Opaque   any               `json:"opaque"`
 	Next     *everyKind        `json:"next"`
@@ -32,7 +33,7 @@ func FuzzPayloadsDecodeAsWithEncodingJSON(f *testing.F) {
 		`{"text":"a\u00e9\ud83d\ude00\n\ud800","small":-128,"big":18446744073709551615,"quoted":"7","real":1e-3}`,
 		`{"flag":true,"bytes":"aGk=","time":"2026-01-02T03:04:05.6+01:00","raw":[{"a": 1},null]}`,
 		`{"labels":{"a":"b","c":null},"opaque":[1,{"a":"b"}],"next":{"TEXT":"x","untagged":[1,2,3]},"unknown":{}}`,
-		`{"small":128}`, `{"wait":"5s"}`, `{"wait":5}`, `{"big":18446744073709551616}`, `{"big":99999999999999999999}`, `{"big":30000000000000000000}`, `{"small":1.0}`, `{"text":}`, `null`,
+		`{"small":128}`, `{"wait":"5s"}`, `{"wait":5,"tagged":5}`, `{"big":18446744073709551616}`, `{"big":99999999999999999999}`, `{"big":30000000000000000000}`, `{"small":1.0}`, `{"text":}`, `null`,
 	} {
 		f.Add(seed)
 	}
@@ -57,4 +58,9 @@ func TestAPayloadMayHoldANumberAsWritten(t *testing.T) {
 	}]
 	require.NoError(t, jsonv2.Unmarshal([]byte(`{"payload":{"number":"7"}}`), &quoted, decodeOptions))
 	require.EqualValues(t, "7", *quoted.Payload.Number)
+}
+
+func TestARefusalNamesTheField(t *testing.T) {
+	err := jsonv2.Unmarshal([]byte(`{"payload":{"next":{"small":128}}}`), &command[everyKind]{}, decodeOptions)
+	require.EqualError(t, err, "json: cannot unmarshal number 128 into Go struct field .payload.next.small of type int8")
 }

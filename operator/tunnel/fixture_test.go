@@ -17,7 +17,7 @@ import (
 	"github.com/appbahn/tunnel/protocol/token"
 )
 
-const patience = 90 * time.Second
+const timeout = 90 * time.Second
 
 var testKey = sync.OnceValue(func() *rsa.PrivateKey {
 	key, err := token.GenerateKey()
@@ -29,14 +29,14 @@ var testKey = sync.OnceValue(func() *rsa.PrivateKey {
 
 func eventually(t testing.TB, condition func() bool, what string) {
 	t.Helper()
-	require.Eventually(t, condition, patience, 2*time.Millisecond, "waiting for %s", what)
+	require.Eventually(t, condition, timeout, 2*time.Millisecond, "waiting for %s", what)
 }
 
 func receive[T any](t testing.TB, from <-chan T, what string) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		require.FailNow(t, "timed out waiting for "+what)
 	}
 	return value
@@ -71,7 +71,7 @@ func newOperator(p *platform, changes ...func(*tunnel.Config)) *operator {
 	o := &operator{t: p.t, gates: map[string]gate{}}
 	config := tunnel.Config{
 		PlatformURL: p.server.URL, Keys: tunnel.StaticKey(testKey()), Logger: slog.New(slog.NewTextHandler(o, nil)),
-		ShutdownGrace: patience,
+		ShutdownGrace: timeout,
 	}
 	for _, change := range changes {
 		change(&config)

@@ -213,3 +213,16 @@ func TestReportCustomRefusesWhatCouldNotBeDelivered(t *testing.T) {
 	require.ErrorContains(t, o.ReportCustom("t/done", func() {}), "encode the payload")
 	require.ErrorContains(t, o.ReportCustom("t/done", strings.Repeat("x", 16<<10)), "do not fit")
 }
+
+func TestAManifestThatIsNotJSONCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	p, objects := newPlatform(t), newSource()
+	objects.put("fine", 1, 10)
+	objects.objects["broken"] = []byte(`{"kind":`)
+	newOperator(p, objects.attach).start()
+	p.accept()
+
+	mirror := p.awaitSyncs(1).mirror
+	require.True(t, mirror["broken"].truncated)
+	require.Len(t, mirror["fine"].Spec, 10)
+}

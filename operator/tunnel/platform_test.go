@@ -186,7 +186,7 @@ func (p *platform) request() *stream {
 	return receive(p.t, p.streams, "a request for commands")
 }
 
-// accept answers the next request. By default K is so long that no timer fires.
+// accept answers the next request. By default the keepalive interval is so long that no timer fires.
 func (p *platform) accept(changes ...func(*protocol.HelloAck)) *stream {
 	p.t.Helper()
 	return p.request().hello(changes...)
