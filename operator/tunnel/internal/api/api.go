@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rsa"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +18,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 
 	"github.com/appbahn/tunnel/operator/tunnel/internal/link"
 	"github.com/appbahn/tunnel/protocol"
@@ -36,6 +39,11 @@ const (
 	// maxDoublings bounds a call's timeout at 8 times the usual one.
 	maxDoublings = 3
 )
+
+// encodeOptions are the rules of encoding/json, but for its escapes, which would
+// make a request larger than its sender counted. encoding/json itself is slow on
+// raw manifests, and nearly doubles the time of BenchmarkFullSync.
+var encodeOptions = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsontext.EscapeForHTML(false), jsontext.EscapeForJS(false))
 
 // Transport carries single calls. It is a [link.Link] outside of tests.
 type Transport interface {
@@ -118,14 +126,11 @@ func (p *Platform) ObserveTime(serverTime time.Time) {
 // 400 that the platform would.
 func (p *Platform) Post(ctx context.Context, key *rsa.PrivateKey, call link.Call) error {
 	if call.Request != nil {
-		var body bytes.Buffer
-		encoder := json.NewEncoder(&body)
-		// Escapes would make a request larger than its sender counted.
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(call.Request); err != nil {
+		body, err := jsonv2.Marshal(call.Request, encodeOptions)
+		if err != nil {
 			return protocol.Invalid("encode the request: %v", err)
 		}
-		call.Body = body.Bytes()
+		call.Body = body
 	}
 	timeouts := p.timeouts.Load()
 	call.Timeout = (2*p.Keepalive() + time.Duration(len(call.Body))*time.Second/slowestUpload) << timeouts

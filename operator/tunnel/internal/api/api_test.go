@@ -105,6 +105,6 @@ func TestTimeoutsGrowWithTheBodyAndAfterEachTimeout(t *testing.T) {
 func TestRawJSONIsSentNoLargerThanItWasCounted(t *testing.T) {
 	platform, path := newPlatform(0)
 	require.NoError(t, platform.Post(t.Context(), nil, link.Call{Request: json.RawMessage(`"<a>&"`)}))
-	require.Equal(t, `"<a>&"`+"\n", string(path.last().Body))
+	require.Equal(t, `"<a>&"`, string(path.last().Body))
 	require.True(t, link.RefusesContent(platform.Post(t.Context(), nil, link.Call{Request: json.RawMessage(`{"a":`)})))
 }
