@@ -9,4 +9,7 @@
 // before the platform stored its ack, the handler runs again, so write
 // handlers that are safe to repeat. A repeat never comes after a later command
 // that conflicts with it: see [HandlerOptions].
+//
+// This package is the public face and the wiring. The parts are below it, in
+// internal, and docs/architecture.md has a map of them.
 package tunnel

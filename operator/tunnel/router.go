@@ -64,6 +64,7 @@ func (r *router) Hello(hello protocol.HelloAck, opened *stream.Session) {
 	r.snapshots.Offer(hello.AdminConfig, hello.QuotaRBAC)
 }
 
+// sessionOpened lets everything go that waited for a session.
 func (r *router) sessionOpened(session *stream.Session) {
 	// A poll may be the first to learn that the session before is over.
 	r.SessionEnded()
@@ -105,6 +106,7 @@ func (r *router) Frame(ctx context.Context, frame sse.Frame, tooLarge *sse.Frame
 	return sequence, r.scheduler.Add(ctx, command)
 }
 
+// readSnapshot returns nil for a frame that does not parse.
 func readSnapshot[T protocol.AdminConfig | protocol.QuotaRBAC](frame sse.Frame, log *slog.Logger) *protocol.Snapshot[T] {
 	var snapshot protocol.Snapshot[T]
 	if err := json.Unmarshal(frame.Data, &snapshot); err != nil {

@@ -6,17 +6,28 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"mime"
+	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
+	"os"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/appbahn/tunnel/protocol"
 	"github.com/appbahn/tunnel/protocol/sse"
+	"github.com/appbahn/tunnel/protocol/token"
 )
 
 const maxReplyBytes = 4 << 20
@@ -30,7 +41,7 @@ type Config struct {
 	UserAgent string
 }
 
-// Link is safe for concurrent use.
+// Link is the path to one platform. It is safe for concurrent use.
 type Link struct {
 	config Config
 	base   *url.URL
@@ -137,6 +148,7 @@ func (l *Link) Stream(ctx context.Context, path string, query url.Values, token 
 	return reply.Body, nil
 }
 
+// send returns a reply only if its status is a success.
 func (l *Link) send(p *pool, request *http.Request, token string) (*http.Response, error) {
 	request.Header.Set("User-Agent", l.config.UserAgent)
 	// A compressor holds frames back until it has enough of them.
@@ -176,4 +188,117 @@ func decompress(reply *http.Response) error {
 
 func unexpected(reply *http.Response) error {
 	return fmt.Errorf("%w: status %d with the type %.60q", ErrNotPlatform, reply.StatusCode, reply.Header.Get("Content-Type"))
+}
+
+// parseBaseURL checks the platform's URL. It never repeats the text in an error,
+// as it may hold a password.
+func parseBaseURL(text string, allowHTTP bool) (*url.URL, error) {
+	text = strings.TrimSpace(text)
+	if text == "" {
+		return nil, errors.New("the platform's URL is not set: set Config.PlatformURL")
+	}
+	base, err := url.Parse(text)
+	switch {
+	case err != nil, base.Scheme != "http" && base.Scheme != "https", base.Hostname() == "":
+		return nil, errors.New("Config.PlatformURL must look like https://host[:port][/prefix]")
+	case base.User != nil || base.RawQuery != "" || base.Fragment != "":
+		return nil, errors.New("Config.PlatformURL cannot have a user, a query or a fragment")
+	case base.Scheme == "http" && !allowHTTP && !isLocal(base.Hostname()):
+		return nil, fmt.Errorf("http:// would send tokens and Secrets to %s in the clear: use https://, or set Config.AllowHTTP=true", base.Hostname())
+	}
+	return base, nil
+}
+
+// apiRoot returns the URL of the tunnel API. It also accepts a base URL that
+// was pasted with the API's path.
+func apiRoot(base *url.URL) string {
+	root := strings.TrimRight(base.String(), "/?#")
+	return strings.TrimSuffix(root, protocol.BasePath) + protocol.BasePath
+}
+
+// isLocal reports a host that is on this machine or in this cluster.
+func isLocal(host string) bool {
+	if address, err := netip.ParseAddr(host); err == nil {
+		return address.IsLoopback()
+	}
+	host = strings.TrimSuffix(strings.ToLower(host), ".")
+	return host == "localhost" || strings.HasSuffix(host, ".svc") || strings.HasSuffix(host, ".svc.cluster.local")
+}
+
+const (
+	// IdleTimeout lets one connection last from heartbeat to heartbeat, so that an
+	// ack needs no handshake. A platform that cannot afford that closes it.
+	IdleTimeout    = 40 * time.Second
+	connectTimeout = 15 * time.Second
+	maxIdle        = 16
+)
+
+// pool is one generation of connections, under one set of trusted CAs.
+type pool struct {
+	transport *http.Transport
+	caText    []byte
+	roots     *x509.CertPool
+	// replaced ends the calls that are in flight on these connections.
+	replaced context.Context
+	replace  context.CancelFunc
+}
+
+func (l *Link) newPool(caText []byte, roots *x509.CertPool) *pool {
+	var http1 http.Protocols
+	http1.SetHTTP1(true)
+	p := &pool{caText: caText, roots: roots, transport: &http.Transport{
+		Protocols:              &http1,
+		Proxy:                  l.config.Proxy,
+		OnProxyConnectResponse: checkConnect,
+		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout:    connectTimeout,
+		TLSClientConfig: &tls.Config{
+			RootCAs: roots, MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(2),
+		},
+		DisableCompression:  true,
+		MaxIdleConnsPerHost: maxIdle,
+		IdleConnTimeout:     IdleTimeout,
+	}}
+	p.replaced, p.replace = context.WithCancel(context.Background())
+	return p
+}
+
+// Reset abandons the pooled connections and the calls on them. When one
+// socket has gone silent, so have the others that took the same path.
+func (l *Link) Reset() {
+	old := l.pool.Load()
+	if l.pool.CompareAndSwap(old, l.newPool(old.caText, old.roots)) {
+		old.replace()
+		old.transport.CloseIdleConnections()
+	}
+}
+
+// ReloadCA makes new connections trust what the CA file holds now. After an
+// error they trust what it held before.
+func (l *Link) ReloadCA() error {
+	if l.config.CAFile == "" {
+		return nil
+	}
+	text, err := os.ReadFile(l.config.CAFile)
+	if err != nil {
+		return fmt.Errorf("read the CA file (Config.CAFile): %w", err)
+	}
+	if old := l.pool.Load(); old.roots != nil && bytes.Equal(text, old.caText) {
+		return nil
+	}
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	roots := x509.NewCertPool()
+	if err != nil || !roots.AppendCertsFromPEM(token.NormalizePEM(decoded)) {
+		return fmt.Errorf("the CA file %s (Config.CAFile) holds no PEM certificate", l.config.CAFile)
+	}
+	l.pool.Swap(l.newPool(text, roots)).transport.CloseIdleConnections()
+	return nil
+}
+
+// checkConnect keeps the status of a forward proxy's refusal, which net/http drops.
+func checkConnect(_ context.Context, proxy *url.URL, _ *http.Request, reply *http.Response) error {
+	if reply.StatusCode == http.StatusOK {
+		return nil
+	}
+	return &ProxyError{Host: proxy.Host, Status: reply.StatusCode}
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http/httptrace"
-	"sync"
 	"time"
 
 	"github.com/appbahn/tunnel/operator/tunnel/internal/api"
@@ -108,25 +107,35 @@ func (s *session) maxSilence() time.Duration { return s.platform.Keepalive() * 5
 
 // request reads one response to its end, and always returns why it ended.
 func (s *session) request(ctx context.Context) error {
-	connectTimeout := max(s.maxSilence(), MaxHelloWait)
-	timeout, cause := MaxHelloWait, errNoHello
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	// One watchdog runs until the request is sent, and another from then on.
+	connecting := newWatchdog(max(s.maxSilence(), MaxHelloWait), cancel, errSilent)
+	answering := newWatchdog(MaxHelloWait, cancel, errNoHello)
 	if s.polling() {
-		timeout, cause = protocol.MaxPollWait+connectTimeout, errSilent
+		answering = newWatchdog(protocol.MaxPollWait+connecting.timeout, cancel, errSilent)
 	}
-	ctx, watchdog := startWatchdog(ctx, connectTimeout, timeout, cause)
-	defer watchdog.stop()
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() {
+		if connecting.stop() {
+			answering.start()
+		}
+	}})
+	connecting.start()
+	defer connecting.stop()
+	defer answering.stop()
 
 	body, err := s.platform.Stream(ctx, s.keys.Current(), protocol.PathCommands, s.query().Values())
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	defer func() { _ = body.Close() }()
-	frames := sse.NewReader(watchedReader{watchdog, body}, s.config.MaxFrameBytes)
+	reader := &watchedReader{answering, body}
+	frames := sse.NewReader(reader, s.config.MaxFrameBytes)
 	if err := s.readHello(frames); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	if !s.polling() {
-		watchdog.setTimeout(s.maxSilence(), errSilent)
+		reader.watchdog = newWatchdog(s.maxSilence(), cancel, errSilent)
 	}
 	// Frames that are already buffered must not start after the end.
 	for err == nil && ctx.Err() == nil {
@@ -218,57 +227,33 @@ func readDisconnect(frame sse.Frame) error {
 	return told
 }
 
-// watchdog cancels a request that stays silent. It runs only while someone
-// waits for bytes, so a client that is too busy to read does not trip it.
+// watchdog cancels a request if it is left running for its timeout.
 type watchdog struct {
-	timer  *time.Timer
-	cancel context.CancelCauseFunc
-
-	mu      sync.Mutex
+	timer   *time.Timer
 	timeout time.Duration
-	cause   error
 }
 
-// startWatchdog returns the context for one request. It ends if connecting
-// takes longer than connectTimeout, or with cause if, once the request is sent,
-// no bytes arrive for timeout.
-func startWatchdog(ctx context.Context, connectTimeout, timeout time.Duration, cause error) (context.Context, *watchdog) {
-	w := &watchdog{timeout: connectTimeout, cause: errSilent}
-	ctx, w.cancel = context.WithCancelCause(ctx)
-	w.timer = time.AfterFunc(connectTimeout, func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.cancel(fmt.Errorf("%w: nothing for %s", w.cause, w.timeout))
-	})
-	sent := sync.OnceFunc(func() {
-		w.setTimeout(timeout, cause)
-		w.timer.Reset(timeout)
-	})
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: sent}), w
+// newWatchdog returns one that is not running.
+func newWatchdog(timeout time.Duration, cancel context.CancelCauseFunc, cause error) watchdog {
+	timer := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("%w: nothing for %s", cause, timeout)) })
+	timer.Stop()
+	return watchdog{timer, timeout}
 }
 
-// setTimeout applies to the next reads.
-func (w *watchdog) setTimeout(timeout time.Duration, cause error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.timeout, w.cause = timeout, cause
-}
+func (w watchdog) start() { w.timer.Reset(w.timeout) }
 
-func (w *watchdog) stop() {
-	w.timer.Stop()
-	w.cancel(nil)
-}
+// stop reports whether it was running.
+func (w watchdog) stop() bool { return w.timer.Stop() }
 
-// watchedReader runs the watchdog for as long as each read blocks.
+// watchedReader runs a watchdog only while a read blocks, so a client that is
+// too busy to read does not trip it.
 type watchedReader struct {
-	*watchdog
+	watchdog
 	source io.Reader
 }
 
-func (r watchedReader) Read(into []byte) (int, error) {
-	r.mu.Lock()
-	r.timer.Reset(r.timeout)
-	r.mu.Unlock()
-	defer r.timer.Stop()
+func (r *watchedReader) Read(into []byte) (int, error) {
+	r.start()
+	defer r.stop()
 	return r.source.Read(into)
 }

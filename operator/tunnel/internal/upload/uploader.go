@@ -77,7 +77,6 @@ func New(config Config, platform Platform, metrics Metrics, log *slog.Logger) *U
 		platform: platform, clusterName: config.ClusterName, batchBytes: config.MaxBytes,
 		reconnected: wait.NewSignal(), metrics: metrics, log: log,
 	}
-	u.sender.beforeFlush, u.startFlush = context.WithCancel(context.Background())
 	u.outbox = &outbox{wake: u.wake}
 	u.objects = &objectReader{source: config.Objects, maxBytes: config.MaxBytes, log: log}
 	u.capabilities = newCapabilityReport(config.Capabilities, config.MaxBytes, u.sender, log)
@@ -207,7 +206,7 @@ func (u *Uploader) Disconnected() { u.sender.session.Store(nil) }
 
 // Start begins to upload in the background, until a flush is over or ctx ends.
 func (u *Uploader) Start(ctx context.Context) {
-	context.AfterFunc(ctx, u.startFlush)
+	u.sender.beforeFlush, u.startFlush = context.WithCancel(ctx)
 	go u.run(ctx)
 }
 
