@@ -3,12 +3,15 @@ package manifest
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
 
+	yamlv2 "go.yaml.in/yaml/v2"
 	"go.yaml.in/yaml/v3"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	kubeyaml "sigs.k8s.io/yaml"
@@ -20,6 +23,8 @@ var (
 	boundary = regexp.MustCompile(`(?m)^(\.\.\.([ \t]+#.*)?|%YAML [0-9.]+|---#.*)[ \t]*$`)
 	// strayTab matches a tab that an editor left on an empty line, or before a comment.
 	strayTab = regexp.MustCompile(`\n\t[ \t]*(?m:$|(#))`)
+	// jsonStart matches text that opens as a JSON object, or an array of them, does.
+	jsonStart = regexp.MustCompile(`^\s*[{[]\s*["{]`)
 	// badSeparator is what the YAMLReader refuses: --- and then more than a comment.
 	badSeparator = regexp.MustCompile(`(?m)^---[ \t]*[^\s#]`)
 )
@@ -36,15 +41,9 @@ func parseDocuments(file File) ([]value, error) {
 	// The YAMLReader can drop a long last line that has no line end.
 	text = strings.TrimSuffix(text, "\n") + "\n"
 
-	p := &parser{
-		start:       Position{File: file.Name, Line: 1},
-		jsonOnly:    extension(file.Name) == ".json",
-		expectYAML:  strings.HasPrefix(extension(file.Name), ".y") || strings.Contains(text, "\n---"),
-		anchors:     map[*yaml.Node]int{},
-		aliasBudget: len(text) + maxAliasGrowth,
-	}
+	p := &parser{anchors: map[*yaml.Node]int{}, aliasBudget: len(text) + maxAliasGrowth}
 	parts := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
-	for {
+	for start := (Position{File: file.Name, Line: 1}); p.err == nil; {
 		part, err := parts.Read()
 		if errors.Is(err, io.EOF) {
 			return p.documents, nil
@@ -53,12 +52,11 @@ func parseDocuments(file File) ([]value, error) {
 			before := badSeparator.Split(text, 2)[0]
 			return nil, Position{File: file.Name, Line: 1}.after(before).errorf("only a comment may follow --- on its line")
 		}
-		next := p.start.after(string(part) + "---\n")
-		if err := p.parse(string(part)); err != nil {
-			return nil, err
-		}
-		p.start = next
+		p.start = start
+		p.parse(string(part))
+		start = start.after(string(part) + "---\n")
 	}
+	return nil, p.err
 }
 
 // parseSingle is parseDocuments for a file that must hold exactly one map.
@@ -80,76 +78,60 @@ func parseSingle(file File) (value, error) {
 // parser collects the documents of one file.
 type parser struct {
 	documents []value
+	// err is the first error, which ends the reading.
+	err error
 	// start is where the document that is being read begins.
 	start Position
-	// Text that starts with a bracket and is not valid JSON is tried as YAML,
-	// unless jsonOnly is set. If that fails too, expectYAML says whose error to show.
-	jsonOnly, expectYAML bool
 	// anchors has the size of each anchor that is complete, and aliasBudget is
 	// how many bytes aliases may still add to the file.
 	anchors     map[*yaml.Node]int
 	aliasBudget int
 }
 
-// parse reads the text between two separators.
-func (p *parser) parse(text string) error {
-	if start := strings.TrimSpace(text); !strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[") {
-		return p.parseYAML(text)
-	}
-	values, jsonErr := splitJSON(text, p.start)
-	if jsonErr == nil {
-		return p.parseJSON(values)
-	}
-	if p.jsonOnly {
-		return jsonErr
-	}
-	if _, err := syntaxTree(text, p.start); err != nil && !p.expectYAML {
-		return jsonErr
-	}
-	return p.parseYAML(text)
+// fail records an error on a line of the current document, unless there is one already.
+func (p *parser) fail(line int, format string, args ...any) {
+	p.err = cmp.Or(p.err, p.start.line(line).errorf(format, args...))
 }
 
-func (p *parser) parseYAML(text string) error {
-	tree, err := p.checkedTree(text)
-	if err != nil {
-		return err
+// parse reads the text between two separators. As in kubectl, what is not valid
+// JSON is read as YAML, but a .json file must be JSON.
+func (p *parser) parse(text string) {
+	values, err := splitJSON(text, p.start)
+	if err == nil {
+		for _, encoded := range values {
+			p.add(jsonAsYAML(encoded), func([]byte) ([]byte, error) { return []byte(encoded), nil })
+			p.start = p.start.after(encoded)
+		}
+		return
 	}
-	data, err := kubeyaml.YAMLToJSON([]byte(text))
+	p.add(text, kubeyaml.YAMLToJSON)
+	// Where JSON was meant, its error is the more useful one.
+	fileType := extension(p.start.File)
+	if jsonStart.MatchString(text) && (fileType == ".json" || p.err != nil && !strings.HasPrefix(fileType, ".y")) {
+		p.err = err
+	}
+}
+
+// add checks one document, converts it, and keeps it unless it is empty.
+func (p *parser) add(text string, toJSON func([]byte) ([]byte, error)) {
+	tree := p.syntaxTree(text)
+	p.check(tree)
+	if p.err != nil {
+		return
+	}
+	var data any
+	encoded, err := toJSON([]byte(text))
+	if err == nil {
+		decoder := json.NewDecoder(bytes.NewReader(encoded))
+		decoder.UseNumber()
+		err = decoder.Decode(&data)
+	}
 	if err != nil {
 		line, cause := splitError(err)
-		return p.start.line(max(line, tree.Line)).errorf("%s", cause)
+		p.fail(max(line, tree.Line), "%s", cause)
+	} else if data != nil {
+		p.documents = append(p.documents, p.locate(data, tree, tree.Line, 0))
 	}
-	return p.add(data, tree)
-}
-
-func (p *parser) parseJSON(values []string) error {
-	for _, text := range values {
-		tree, err := p.checkedTree(jsonAsYAML(text))
-		if err != nil {
-			return err
-		}
-		if err := p.add([]byte(text), tree); err != nil {
-			return err
-		}
-		p.start = p.start.after(text)
-	}
-	return nil
-}
-
-// add keeps a document, given as JSON and as its syntax tree, unless it is empty.
-func (p *parser) add(encoded []byte, tree *yaml.Node) error {
-	var data any
-	decoder := json.NewDecoder(bytes.NewReader(encoded))
-	decoder.UseNumber()
-	if err := decoder.Decode(&data); err != nil {
-		return p.errorf(tree, "%w", err)
-	}
-	if data == nil {
-		return nil
-	}
-	document, err := p.locate(data, tree, tree.Line, 0)
-	p.documents = append(p.documents, document)
-	return err
 }
 
 // splitJSON cuts a stream of JSON into its values, each with the white space before it.
@@ -170,4 +152,74 @@ func splitJSON(text string, start Position) ([]string, error) {
 		}
 		values = append(values, text[from:decoder.InputOffset()])
 	}
+}
+
+var (
+	controlCharacter = regexp.MustCompile(`[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\x{fffe}\x{ffff}]`)
+	// errorText finds the line and the cause in an error of the YAML libraries.
+	// It stops where the error would go on to quote the file.
+	errorText = regexp.MustCompile("^(?:yaml: )?(?:line ([0-9]+): )?(.*?)(?:$|: |, key| `|\n)")
+	// countedFromZero matches the causes whose line go-yaml counts from 0.
+	countedFromZero = regexp.MustCompile(`^did not find expected (key|node|<|'-'|',')|^found undefined`)
+)
+
+// syntaxTree parses one document, and returns an empty node if there is none.
+// Unlike kubectl, it does not ignore text that follows the document's end.
+func (p *parser) syntaxTree(text string) *yaml.Node {
+	var document yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	if err := decoder.Decode(&document); err != nil {
+		if !errors.Is(err, io.EOF) {
+			p.failSyntax(text)
+		}
+		return &yaml.Node{Line: 1}
+	}
+	if err := decoder.Decode(new(yaml.Node)); !errors.Is(err, io.EOF) {
+		line, _ := splitError(err)
+		p.fail(max(line, 1), "the document has ended before this; check the indentation, or add a ---")
+	}
+	return document.Content[0]
+}
+
+// failSyntax says where and why a text does not parse. It quotes nothing from it.
+func (p *parser) failSyntax(text string) {
+	// Version 3 of go-yaml says where the broken part opens, and version 2 where
+	// the parser gave up. Neither names line 1, so they get an empty line first.
+	padded := []byte("\n" + text)
+	opened, cause := splitError(yaml.Unmarshal(padded, new(yaml.Node)))
+	gaveUp, v2Cause := splitError(yamlv2.Unmarshal(padded, &struct{}{}))
+	if v2Cause != cause || cause == "could not find expected ':'" || cause == "found unexpected end of stream" {
+		gaveUp = opened
+	}
+	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
+	line := min(max(gaveUp-1, 1), len(lines))
+	lineOf := func(part string) int { return 1 + strings.Count(text[:max(strings.Index(text, part), 0)], "\n") }
+
+	switch control := controlCharacter.FindString(text); {
+	case control != "":
+		p.fail(lineOf(control), "YAML does not allow the control character %U", []rune(control)[0])
+	case strings.HasPrefix(cause, "unknown anchor '"): // Its name may be a password.
+		p.fail(lineOf("*"+strings.Split(cause, "'")[1]), "unknown anchor: put a value that starts with * in quotes; an alias cannot reach past ---")
+	case strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t"):
+		p.fail(line, "this line is indented with a tab, and YAML allows only spaces")
+	case strings.Contains(lines[line-1], ":\u00a0"):
+		p.fail(line, "a no-break space follows the colon, as in text copied from a web page")
+	case opened > 0 && opened < gaveUp:
+		p.fail(line, "%s, in what starts on line %d", cause, p.start.line(opened-1).Line)
+	default:
+		p.fail(line, "%s", cause)
+	}
+}
+
+// splitError returns the line of a YAML library's error, or 0, and its cause.
+func splitError(err error) (line int, cause string) {
+	if err == nil {
+		return 0, ""
+	}
+	parts := errorText.FindStringSubmatch(err.Error())
+	line, _ = strconv.Atoi(parts[1])
+	if countedFromZero.MatchString(parts[2]) {
+		line++
+	}
+	return line, parts[2]
 }

@@ -246,4 +246,6 @@ func TestBrokenJSONIsNamedWithItsLine(t *testing.T) {
 		_, err := manifest.Parse(manifest.File{Name: "app.json", Data: []byte(text)}, "")
 		require.ErrorContains(t, err, want)
 	}
+	_, err := manifest.Parse(manifest.File{Name: "stdin", Data: []byte(two + "\n{\n\"a\" 1}")}, "")
+	require.ErrorContains(t, err, "stdin:3: invalid JSON")
 }
