@@ -183,6 +183,7 @@ func (p *parser) syntaxTree(text string) *yaml.Node {
 
 // failSyntax says where and why a text does not parse. It quotes nothing from it.
 func (p *parser) failSyntax(text string) {
+	const noBreakSpace = "a no-break space follows the colon, as in text copied from a web page"
 	// Version 3 of go-yaml says where the broken part opens, and version 2 where
 	// the parser gave up. Neither names line 1, so they get an empty line first.
 	padded := []byte("\n" + text)
@@ -203,7 +204,9 @@ func (p *parser) failSyntax(text string) {
 	case strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t"):
 		p.fail(line, "this line is indented with a tab, and YAML allows only spaces")
 	case strings.Contains(lines[line-1], ":\u00a0"):
-		p.fail(line, "a no-break space follows the colon, as in text copied from a web page")
+		p.fail(line, noBreakSpace)
+	case line > 1 && strings.Contains(lines[line-2], ":\u00a0"): // On a map's first line, the parser fails only at the next.
+		p.fail(line-1, noBreakSpace)
 	case opened > 0 && opened < gaveUp:
 		p.fail(line, "%s, in what starts on line %d", cause, p.start.line(opened-1).Line)
 	default:
