@@ -23,8 +23,9 @@ var (
 	boundary = regexp.MustCompile(`(?m)^(\.\.\.([ \t]+#.*)?|%YAML [0-9.]+|---#.*)[ \t]*$`)
 	// strayTab matches a tab that an editor left on an empty line, or before a comment.
 	strayTab = regexp.MustCompile(`\n\t[ \t]*(?m:$|(#))`)
-	// jsonStart matches text that opens as a JSON object, or an array of them, does.
-	jsonStart = regexp.MustCompile(`^\s*[{[]\s*["{]`)
+	// bracket matches text that opens as JSON does, and quotedKey text that goes on so.
+	bracket   = regexp.MustCompile(`^\s*[{[]`)
+	quotedKey = regexp.MustCompile(`^[\s[]*{\s*"`)
 	// badSeparator is what the YAMLReader refuses: --- and then more than a comment.
 	badSeparator = regexp.MustCompile(`(?m)^---[ \t]*[^\s#]`)
 )
@@ -107,7 +108,9 @@ func (p *parser) parse(text string) {
 	p.add(text, kubeyaml.YAMLToJSON)
 	// Where JSON was meant, its error is the more useful one.
 	fileType := extension(p.start.File)
-	if jsonStart.MatchString(text) && (fileType == ".json" || p.err != nil && !strings.HasPrefix(fileType, ".y")) {
+	mustBeJSON := fileType == ".json" && bracket.MatchString(text)
+	likelyJSON := !strings.HasPrefix(fileType, ".y") && quotedKey.MatchString(text)
+	if mustBeJSON || likelyJSON && p.err != nil {
 		p.err = err
 	}
 }
@@ -156,6 +159,8 @@ func splitJSON(text string, start Position) ([]string, error) {
 
 var (
 	controlCharacter = regexp.MustCompile(`[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\x{fffe}\x{ffff}]`)
+	// noBreakSpace matches a key with a no-break space after its colon.
+	noBreakSpace = regexp.MustCompile(`(?m)^[ -]*[\w./"-]+:\x{a0}`)
 	// errorText finds the line and the cause in an error of the YAML libraries.
 	// It stops where the error would go on to quote the file.
 	errorText = regexp.MustCompile("^(?:yaml: )?(?:line ([0-9]+): )?(.*?)(?:$|: |, key| `|\n)")
@@ -183,7 +188,6 @@ func (p *parser) syntaxTree(text string) *yaml.Node {
 
 // failSyntax says where and why a text does not parse. It quotes nothing from it.
 func (p *parser) failSyntax(text string) {
-	const noBreakSpace = "a no-break space follows the colon, as in text copied from a web page"
 	// Version 3 of go-yaml says where the broken part opens, and version 2 where
 	// the parser gave up. Neither names line 1, so they get an empty line first.
 	padded := []byte("\n" + text)
@@ -195,6 +199,8 @@ func (p *parser) failSyntax(text string) {
 	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
 	line := min(max(gaveUp-1, 1), len(lines))
 	lineOf := func(part string) int { return 1 + strings.Count(text[:max(strings.Index(text, part), 0)], "\n") }
+	// The parser may fail some lines after such a key.
+	badKey := noBreakSpace.FindString(strings.Join(lines[:line], "\n"))
 
 	switch control := controlCharacter.FindString(text); {
 	case control != "":
@@ -203,10 +209,8 @@ func (p *parser) failSyntax(text string) {
 		p.fail(lineOf("*"+strings.Split(cause, "'")[1]), "unknown anchor: put a value that starts with * in quotes; an alias cannot reach past ---")
 	case strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t"):
 		p.fail(line, "this line is indented with a tab, and YAML allows only spaces")
-	case strings.Contains(lines[line-1], ":\u00a0"):
-		p.fail(line, noBreakSpace)
-	case line > 1 && strings.Contains(lines[line-2], ":\u00a0"): // On a map's first line, the parser fails only at the next.
-		p.fail(line-1, noBreakSpace)
+	case badKey != "":
+		p.fail(lineOf(badKey), "a no-break space follows the colon, as in text copied from a web page")
 	case opened > 0 && opened < gaveUp:
 		p.fail(line, "%s, in what starts on line %d", cause, p.start.line(opened-1).Line)
 	default:
