@@ -135,9 +135,9 @@ func TestEventsOfSeveralKindsAreMergedNewestFirst(t *testing.T) {
 	s := newSite(t)
 	edge := s.withObjects("edge")
 	mouse := protocol.ObjectRef{APIVersion: "zoo.example.com/v1", Kind: "Mouse", Namespace: "shop", Name: "jerry"}
-	namesake := web
-	namesake.APIVersion = "other.example/v1"
-	for i, object := range []protocol.ObjectRef{web, mouse, web, namesake} {
+	sameName := web
+	sameName.APIVersion = "other.example/v1"
+	for i, object := range []protocol.ObjectRef{web, mouse, web, sameName} {
 		edge.report(protocol.StatusEvent{Type: protocol.EventStatus, Object: object, Reason: fmt.Sprint("R", i)})
 	}
 	reasons := func(run *invocation, notes ...string) (all []string) {
