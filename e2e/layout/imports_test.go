@@ -25,14 +25,34 @@ type rule struct {
 	direct bool
 }
 
+const (
+	core     = "platform/internal/(cluster|queue|dispatch|mirror|store)"
+	layers   = "platform/internal/(access|audit|policy|readiness|rollout)"
+	handlers = "platform/internal/(tunnelapi|adminapi|console|web)"
+	programs = "platform/(cmd|internal/(cli|serve))"
+	part     = "operator/tunnel/internal/"
+)
+
 var rules = []rule{
 	{why: "both ends build on the protocol", from: "protocol", to: "platform|operator|e2e"},
 	{why: "the protocol also serves programs without Kubernetes", from: "protocol", to: `(sigs\.)?k8s\.io`},
-	{why: "the two ends share only the protocol", from: "platform", to: "operator|e2e"},
-	{why: "the two ends share only the protocol", from: "operator", to: "platform|e2e"},
-	{why: "the tunnel client also runs without Kubernetes", from: "operator/tunnel", to: `operator/(internal|api)|(sigs\.)?k8s\.io`},
-	{why: "the JWT library must stay replaceable", from: "protocol|platform|operator", except: "protocol/token", to: `github\.com/lestrrat-go`, direct: true},
+	{why: "the platform shares only the protocol", from: "platform", to: "operator|e2e"},
+	{why: "the operator shares only the protocol", from: "operator", to: "platform|e2e"},
+	{why: "the JWT library stays replaceable", from: "protocol|platform|operator", except: "protocol/token", to: `github\.com/lestrrat-go`, direct: true},
+
+	{why: "the tunnel's core knows no layer", from: core, to: layers + "|" + handlers + "|" + programs},
+	{why: "a layer knows no handler", from: layers, to: handlers + "|" + programs},
+	{why: "only handlers choose an HTTP status", from: core + "|" + layers, to: `net/http|github\.com/labstack`, direct: true},
 	{why: "all SQL is in the store", from: "platform", except: "platform/internal/store", to: `gorm\.io`, direct: true},
+	{why: "the CLI uses only the admin API", from: "platform/internal/cli", to: core + "|" + layers + "|" + handlers},
+	{why: "only verbs know the command line", from: "platform/internal/cli/[a-z]+", to: `github\.com/spf13/cobra`},
+
+	{why: "the tunnel client also runs without Kubernetes", from: "operator/tunnel", to: `operator/(internal|api)|(sigs\.)?k8s\.io`},
+	{why: "the stream hands frames to an interface", from: part + "stream", to: part + "(schedule|acks|upload|snapshots|keyring)"},
+	{why: "the scheduler knows no transport", from: part + "schedule", to: part + "(link|api|stream|acks|upload)"},
+	{why: "senders know neither the stream nor the scheduler", from: part + "(api|keyring|acks|upload)", to: part + "(stream|schedule)"},
+	{why: "a signed call is given its key", from: part + "api", to: part + "keyring"},
+	{why: "the apply engine knows no transport", from: "operator/internal/apply", to: "operator/(tunnel|internal/commands)"},
 }
 
 // graph maps each package to those that it imports. Tests are left out.
