@@ -141,7 +141,7 @@ func (p *Platform) Start(ctx context.Context) error {
 }
 
 // Ready returns why this replica should get no traffic: it is stopping, or
-// cannot reach its database.
+// cannot reach its database. While it stops, the error is a [*protocol.Problem].
 func (p *Platform) Ready(ctx context.Context) error {
 	select {
 	case <-p.stopping:

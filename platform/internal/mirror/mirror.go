@@ -25,7 +25,7 @@ import (
 // that they never delay commands.
 const concurrentBatches = 4
 
-// ErrRetry, in a handler's error, fails the whole batch, so that the operator sends it again.
+// ErrRetry fails the whole batch when a handler's error wraps it, so that the operator sends it again.
 var ErrRetry = errors.New("the batch must be sent again")
 
 // Handler takes an extension's event. Any error but [ErrRetry] rejects that event for good.

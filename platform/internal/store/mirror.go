@@ -110,7 +110,8 @@ func (s *Store) ForgetSyncs(ctx context.Context, name string) error {
 	return s.write(ctx).Where("cluster_name = ?", name).Delete(&SyncChunk{}).Error
 }
 
-// MaxNameBytes keeps the four parts of a key within PostgreSQL's limit on an index entry.
+// MaxNameBytes is what is stored of a name. It keeps the four parts of a key within
+// PostgreSQL's limit on an index entry.
 const MaxNameBytes = 512
 
 // ResourceKey identifies an object within a cluster, in any version of its group.

@@ -1,5 +1,6 @@
 // Package store keeps the platform's state in PostgreSQL or SQLite. It is the
-// only package that knows which.
+// only package that knows which. It has the tables, their SQL and their locks;
+// the rules about them, and every refusal but that of a page token, are the services'.
 package store
 
 import (
