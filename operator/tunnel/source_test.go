@@ -102,7 +102,8 @@ func (p *platform) replay() replay {
 		if batch.Sequence <= sequence {
 			continue
 		}
-		if sequence++; batch.Sequence != sequence {
+		sequence++
+		if batch.Sequence != sequence {
 			p.t.Errorf("batch %d came in place of %d", batch.Sequence, sequence)
 		}
 		for _, event := range batch.Events {
@@ -124,14 +125,16 @@ func (r *replay) apply(p *platform, event json.RawMessage) {
 		if chunk.ChunkIndex == 0 {
 			r.sinceBegin, r.nextChunk = map[string]bool{}, 0
 		}
-		if r.nextChunk++; chunk.ChunkIndex != r.nextChunk-1 {
+		r.nextChunk++
+		if chunk.ChunkIndex != r.nextChunk-1 {
 			p.t.Errorf("chunk %d came in place of %d", chunk.ChunkIndex, r.nextChunk-1)
 		}
 	}
 	for _, item := range chunk.Items {
 		object := decode[thing](p.t, item.Resource)
 		name := object.Metadata.Name
-		if object.truncated = item.Truncated; object.Status.Version < r.mirror[name].Status.Version {
+		object.truncated = item.Truncated
+		if object.Status.Version < r.mirror[name].Status.Version {
 			p.t.Errorf("%s went back to version %d", name, object.Status.Version)
 		}
 		r.mirror[name], r.sinceBegin[name] = object, true

@@ -160,7 +160,8 @@ func (l *Link) send(p *pool, request *http.Request, token string) (*http.Respons
 	if err != nil {
 		return nil, nameIssuer(err)
 	}
-	if err = decompress(reply); err == nil && reply.StatusCode >= http.StatusMultipleChoices {
+	err = decompress(reply)
+	if err == nil && reply.StatusCode >= http.StatusMultipleChoices {
 		err = l.refusal(reply)
 	}
 	if err != nil {

@@ -240,7 +240,7 @@ func (s *Scheduler) execute(c *Command) {
 	began, timeout := time.Now(), c.Type.Timeout
 	ctx, cancel := context.WithTimeout(s.ctx, timeout)
 	defer cancel()
-	// A handler that heeds its context gets a moment to return its own error.
+	// A handler that respects its context gets a moment to return its own error.
 	hung := time.AfterFunc(timeout+min(timeout, 5*time.Second), func() {
 		if s.lockAndStep(c, handlerHung) == running {
 			s.ack(c, began, protocol.Response{
