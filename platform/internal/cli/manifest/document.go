@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 
-	yamlv2 "go.yaml.in/yaml/v2"
 	"go.yaml.in/yaml/v3"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	kubeyaml "sigs.k8s.io/yaml"
@@ -188,12 +187,13 @@ func (p *parser) syntaxTree(text string) *yaml.Node {
 
 // failSyntax says where and why a text does not parse. It quotes nothing from it.
 func (p *parser) failSyntax(text string) {
-	// Version 3 of go-yaml says where the broken part opens, and version 2 where
-	// the parser gave up. Neither names line 1, so they get an empty line first.
+	// go-yaml says where the broken part opens, and Kubernetes' library where the
+	// parser gave up. Neither names line 1, so they get an empty line first.
 	padded := []byte("\n" + text)
 	opened, cause := splitError(yaml.Unmarshal(padded, new(yaml.Node)))
-	gaveUp, v2Cause := splitError(yamlv2.Unmarshal(padded, &struct{}{}))
-	if v2Cause != cause || cause == "could not find expected ':'" || cause == "found unexpected end of stream" {
+	_, err := kubeyaml.YAMLToJSON(padded)
+	gaveUp, kubeCause := splitError(err)
+	if kubeCause != cause || cause == "could not find expected ':'" || cause == "found unexpected end of stream" {
 		gaveUp = opened
 	}
 	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
