@@ -31,7 +31,6 @@ func backup(_ context.Context, request backupRequest) (backupResult, error) {
 // a real API server, and a stand-in for the platform.
 func ExampleAdd() {
 	platform := startPlatform()
-	defer platform.Close()
 	kube := cluster.Config // In a program: config.GetConfigOrDie().
 	ctx, stop := context.WithCancel(context.Background())
 
@@ -82,6 +81,7 @@ func ExampleAdd() {
 	if err := <-stopped; err != nil {
 		log.Fatal(err)
 	}
+	platform.Close()
 	// Output:
 	// Ok {"location":"s3://backups/shop"}
 	// ConfigMap default/greeting created

@@ -37,8 +37,8 @@ func TestRoundsBackOffUntilTheDeadline(t *testing.T) {
 			return errors.New("connection refused")
 		}})
 
-		for i, millis := range []time.Duration{100, 200, 400, 800, 1600, 2000, 2000, 2000} {
-			pause, least := tries[i+1].Sub(tries[i]), millis*time.Millisecond
+		for i, millis := range []int{100, 200, 400, 800, 1600, 2000, 2000, 2000} {
+			pause, least := tries[i+1].Sub(tries[i]), time.Duration(millis)*time.Millisecond
 			require.GreaterOrEqual(t, pause, least)
 			require.LessOrEqual(t, pause, least*12/10)
 		}

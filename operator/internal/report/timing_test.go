@@ -115,9 +115,10 @@ func TestAFailingListBacksOffAndIsToldOfOnce(t *testing.T) {
 		time.Sleep(time.Minute)
 
 		pauses := api.pauses("list")
-		for i, millis := range []time.Duration{250, 500, 1000, 2000, 4000, 8000, 10_000, 10_000} {
-			require.GreaterOrEqual(t, pauses[i], millis*time.Millisecond)
-			require.LessOrEqual(t, pauses[i], millis*time.Millisecond*3/2)
+		for i, millis := range []int{250, 500, 1000, 2000, 4000, 8000, 10_000, 10_000} {
+			least := time.Duration(millis) * time.Millisecond
+			require.GreaterOrEqual(t, pauses[i], least)
+			require.LessOrEqual(t, pauses[i], least*3/2)
 		}
 		require.Len(t, heard, 1)
 		require.ErrorIs(t, <-heard, errAway)
