@@ -24,15 +24,15 @@ func repositoryAt(version, minimum, release string) fstest.MapFS {
 	fill := strings.NewReplacer("<V>", version, "<M>", minimum, "<R>", release)
 	repository := fstest.MapFS{}
 	for name, text := range map[string]string{
-		"protocol/version.go":                          "const (\n\tVersion = <V>\n\tMinVersion = <M>\n\tRelease = \"<R>\"\n)\n",
-		"protocol/openapi/tunnel.yaml":                 "openapi: 3.0.3\n  version: <R>\n  x-protocol-version: <V>\n  x-min-protocol-version: <M>\n  protocolVersion: <V>\n  minProtocolVersion: <M>\n",
-		"protocol/openapi/admin.yaml":                  "  version: <R>\r\n  x-protocol-version: <V>\r\n",
-		"deploy/chart/Chart.yaml":                      "version: <R>\nappVersion: \"<R>\"\n  tunnel.appbahn.eu/protocol-version: \"<V>\"\n  version: 9.9.9\n",
-		"deploy/base/platform/deployment.yaml":         "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/platform:<R>\nimage: postgres:9.9.9\n",
-		"deploy/base/operator/deployment.yaml":         "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/operator:<R>\nnewTag: <R>\n",
+		"protocol/version.go":                                  "const (\n\tVersion = <V>\n\tMinVersion = <M>\n\tRelease = \"<R>\"\n)\n",
+		"protocol/openapi/tunnel.yaml":                         "openapi: 3.0.3\n  version: <R>\n  x-protocol-version: <V>\n  x-min-protocol-version: <M>\n  protocolVersion: <V>\n  minProtocolVersion: <M>\n",
+		"protocol/openapi/admin.yaml":                          "  version: <R>\r\n  x-protocol-version: <V>\r\n",
+		"deploy/chart/Chart.yaml":                              "version: <R>\nappVersion: \"<R>\"\n  tunnel.appbahn.eu/protocol-version: \"<V>\"\n  version: 9.9.9\n",
+		"deploy/base/platform/deployment.yaml":                 "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/platform:<R>\nimage: postgres:9.9.9\n",
+		"deploy/base/operator/deployment.yaml":                 "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/operator:<R>\nnewTag: <R>\n",
 		"platform/internal/cli/install/operator-manifest.yaml": "tunnel.appbahn.eu/protocol-version: \"<V>\"\nimage: appbahn/operator:<R>\n",
-		"docs/versions.md":                             "Release <R> speaks protocol\nversion <V>, down to version <M>. It serves /api/tunnel/v1.\n",
-		"README.md":                                    "Run appbahn/platform:<R>.\n",
+		"docs/versions.md":                                     "Release <R> speaks protocol\nversion <V>, down to version <M>. It serves /api/tunnel/v1.\n",
+		"README.md":                                            "Run appbahn/platform:<R>.\n",
 	} {
 		repository[name] = &fstest.MapFile{Data: []byte(fill.Replace(text))}
 	}
