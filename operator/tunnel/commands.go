@@ -42,8 +42,8 @@ type handler struct {
 func newHandler[P, R any](commandType protocol.CommandType, run func(context.Context, P) (R, error), options HandlerOptions[P]) *handler {
 	h := &handler{Type: schedule.Type{Name: commandType, Timeout: cmp.Or(options.Timeout, 2*time.Minute)}}
 	h.decode = func(data []byte, into *schedule.Command) (int64, error) {
-		var decoded command[P]
-		if err := jsonv2.Unmarshal(data, &decoded, decodeOptions); err != nil {
+		decoded, err := decodeCommand[P](data)
+		if err != nil {
 			return 0, Fail(protocol.AckInvalidArgument, fmt.Errorf("the payload does not fit %s: %w", commandType, err))
 		}
 		into.ID = decoded.CorrelationID
@@ -184,8 +184,8 @@ func (r *registry) decode(frame sse.Frame, tooLarge *sse.FrameTooLargeError) (c 
 	if failure == nil {
 		return c, sequence
 	}
-	// Without decodeOptions the decoder does not check all of the data first, and
-	// so reads as much of the header as there is, even if the rest is cut off.
+	// Unlike encoding/json, this decoder does not check all of the data first. So
+	// it reads as much of the header as there is, even if the rest is cut off.
 	var header command[jsontext.Value]
 	_ = jsonv2.Unmarshal(frame.Data, &header, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	fail := func(context.Context, int) schedule.Result { return resultOf(nil, failure) }
@@ -200,21 +200,17 @@ type command[P any] = struct {
 	Payload       P      `json:"payload"`
 }
 
-// decodeOptions make a copy of Go 1.27's decoder follow the rules of this Go's
-// encoding/json, with which the benchmark's bulk rate falls by about a sixth.
-var decodeOptions = jsonv2.JoinOptions(
-	jsonv1.DefaultOptionsV1(),
-	jsonv2.WithUnmarshalers(jsonv2.UnmarshalFromFunc(decodeNumber)),
-	// Without this it refuses every struct that has a tag such as "format:nano".
-	jsonv2.ExperimentalSupportFormatTag(true),
-)
-
-// decodeNumber reads a [json.Number], which that copy would take for a plain string.
-func decodeNumber(decoder *jsontext.Decoder, into *json.Number) error {
-	if kind := decoder.PeekKind(); kind != jsontext.KindNumber && kind != jsontext.KindString {
-		return errors.ErrUnsupported
+// decodeCommand reads a frame's data by the rules of encoding/json.
+//
+// It first tries a copy of Go 1.27's decoder, without which the benchmark's bulk
+// rate falls by about a sixth. That copy refuses some payload types that released
+// programs may have: a [json.Number], and a struct with a "format:" tag, which it
+// can obey but not ignore. So encoding/json has the last word on a refusal.
+func decodeCommand[P any](data []byte) (*command[P], error) {
+	decoded := new(command[P])
+	if jsonv1.Unmarshal(data, decoded) == nil {
+		return decoded, nil
 	}
-	token, err := decoder.ReadToken()
-	*into = json.Number(token.String())
-	return err
+	decoded = new(command[P])
+	return decoded, json.Unmarshal(data, decoded)
 }

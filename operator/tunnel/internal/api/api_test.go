@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -107,4 +108,39 @@ func TestRawJSONIsSentNoLargerThanItWasCounted(t *testing.T) {
 	require.NoError(t, platform.Post(t.Context(), nil, link.Call{Request: json.RawMessage(`"<a>&"`)}))
 	require.Equal(t, `"<a>&"`, string(path.last().Body))
 	require.True(t, link.RefusesContent(platform.Post(t.Context(), nil, link.Call{Request: json.RawMessage(`{"a":`)})))
+}
+
+func TestRawJSONIsSentAsItIs(t *testing.T) {
+	platform, path := newPlatform(0)
+	for name, raw := range map[string]string{
+		"invalid UTF-8":    "{\"\xff\":\"a\xc3\"}",
+		"a lone surrogate": `"\ud800"`,
+		"duplicate names":  `{"a":1,"a":2}`,
+		"escapes":          `"\u0000\u003c\/` + "\u2028\"",
+		"numbers":          `[1.50,-0,1e999,12345678901234567890123]`,
+		"deep nesting":     strings.Repeat("[", 9990) + strings.Repeat("]", 9990),
+	} {
+		item := protocol.ResourceItem{Resource: json.RawMessage(raw)}
+		require.NoError(t, platform.Post(t.Context(), nil, link.Call{Request: item}), name)
+		require.Equal(t, `{"resource":`+raw+`}`, string(path.last().Body), name)
+	}
+}
+
+func TestARequestMeansWhatItWouldFromEncodingJSON(t *testing.T) {
+	platform, path := newPlatform(0)
+	for _, request := range []any{
+		protocol.AckRequest{Response: protocol.Response{Message: "\xff\xc3 \x00 <&> \u2028", Payload: json.RawMessage(`{}`)}},
+		protocol.AckRequest{Response: protocol.Response{Payload: json.RawMessage(`""`)}},
+		protocol.AckRequest{},
+		protocol.BatchAckRequest{},
+		protocol.EventsRequest{},
+		protocol.FullSyncChunk{Items: []protocol.ResourceItem{}, CompleteExcept: []protocol.GroupKind{}},
+		protocol.RegisterRequest{},
+	} {
+		want, err := json.Marshal(request)
+		require.NoError(t, err)
+		require.NoError(t, platform.Post(t.Context(), nil, link.Call{Request: request}))
+		require.JSONEq(t, string(want), string(path.last().Body))
+		require.LessOrEqual(t, len(path.last().Body), len(want))
+	}
 }
