@@ -138,7 +138,7 @@ func (c *Client) Start(ctx context.Context) error {
 	handlerCtx, stopHandlers := context.WithCancel(sendCtx)
 	defer stopHandlers()
 	c.acks.Start(sendCtx)
-	c.scheduler.Start(handlerCtx)
+	c.scheduler.Start(handlerCtx, sendCtx)
 	c.snapshots.Start(handlerCtx)
 	c.uploader.Start(sendCtx)
 

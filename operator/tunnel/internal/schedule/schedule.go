@@ -97,9 +97,10 @@ type Scheduler struct {
 	log         *slog.Logger
 
 	// ctx is the context of handlers, which outlasts a session.
-	ctx       context.Context
-	afterOks  sync.WaitGroup
-	roomFreed wait.Signal
+	ctx        context.Context
+	afterOkCtx context.Context
+	afterOks   sync.WaitGroup
+	roomFreed  wait.Signal
 
 	mu        sync.Mutex
 	open      map[string]*Command
@@ -126,9 +127,10 @@ func New(concurrency int, acker Acker, metrics Metrics, log *slog.Logger) *Sched
 	}
 }
 
-// Start sets the context of handlers. Call it before the first Add. Once ctx
-// ends, a command whose handler fails is abandoned.
-func (s *Scheduler) Start(ctx context.Context) { s.ctx = ctx }
+// Start sets the contexts of handlers and of [Type.AfterOk], which should last as
+// long as acks are sent. Call it before the first Add. Once ctx ends, a command
+// whose handler fails is abandoned.
+func (s *Scheduler) Start(ctx, afterOkCtx context.Context) { s.ctx, s.afterOkCtx = ctx, afterOkCtx }
 
 // Add schedules c, unless it is a repeat. It waits for room, and fails only if
 // ctx ends first.
@@ -291,7 +293,7 @@ func (s *Scheduler) ack(c *Command, began time.Time, response protocol.Response)
 	s.acker.Send(protocol.Ack{CorrelationID: c.ID, Response: response}, c.Type.Name, func() {
 		s.metrics.AckStored(time.Since(finished))
 		if ok && c.Type.AfterOk != nil {
-			s.afterOks.Go(func() { c.Type.AfterOk(s.ctx) })
+			s.afterOks.Go(func() { c.Type.AfterOk(s.afterOkCtx) })
 		}
 		s.lockAndStep(c, ackStored)
 	})

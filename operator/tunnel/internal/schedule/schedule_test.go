@@ -39,7 +39,7 @@ func withScheduler(t *testing.T, concurrency int, test func(*testing.T, *fixture
 		f.Scheduler = New(concurrency, f, f, slog.New(slog.DiscardHandler))
 		ctx, cancel := context.WithCancel(t.Context())
 		f.stopHandlers = cancel
-		f.Start(ctx)
+		f.Start(ctx, t.Context())
 		test(t, f)
 	})
 }
@@ -234,5 +234,17 @@ func TestAfterOkFollowsOnlyAnOkThatIsStored(t *testing.T) {
 		f.store("succeeds")
 		f.Wait()
 		require.Equal(t, 1, calls)
+	})
+}
+
+func TestAfterOkOutlastsTheHandlers(t *testing.T) {
+	withScheduler(t, 1, func(t *testing.T, f *fixture) {
+		ended := errors.New("AfterOk did not run")
+		followed := &Type{Name: "t/followed", Timeout: time.Minute, AfterOk: func(ctx context.Context) { ended = ctx.Err() }}
+		f.add(&Command{ID: "c", Type: followed, Run: succeed})
+		f.stopHandlers()
+		f.store("c")
+		f.Wait()
+		require.NoError(t, ended)
 	})
 }
