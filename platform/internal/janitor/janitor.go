@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/appbahn/tunnel/platform/internal/dbtime"
 	"github.com/appbahn/tunnel/platform/internal/store"
 )
@@ -21,7 +23,6 @@ const (
 
 // Store deletes old rows, a few at a time; see [store.Store].
 type Store interface {
-	CloseRollouts(context.Context) error
 	PruneCommands(ctx context.Context, cutoff time.Time, cursor string) (next string, err error)
 	PruneRollout(ctx context.Context, cutoff time.Time) (found bool, err error)
 	PruneRecords(context.Context, store.Cutoffs) (more bool, err error)
@@ -49,31 +50,21 @@ func (j *Janitor) Run(ctx context.Context) {
 	loops.Wait()
 }
 
-// expire also erases the payloads of the rollouts that are done.
+// expire calls Expire, and gives up on a database that has stopped answering.
 func (j *Janitor) expire(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if err := j.Expire(ctx); err != nil {
-		return err
-	}
-	return j.Store.CloseRollouts(ctx)
+	return j.Expire(ctx)
 }
 
 // every does work at once, and then at each interval.
 func (j *Janitor) every(ctx context.Context, interval time.Duration, work func(context.Context) error) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
+	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
 		// An outage is reported by the requests that it fails.
 		if err := work(ctx); err != nil && !store.IsUnavailable(err) && ctx.Err() == nil {
 			j.Log.Error("Housekeeping failed", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-	}
+	}, interval)
 }
 
 // prune deletes everything that is past its retention.

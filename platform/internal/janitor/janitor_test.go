@@ -37,7 +37,6 @@ func (d *database) called(method string) error {
 }
 
 func (d *database) expire(context.Context) error                 { return d.called("expire") }
-func (d *database) CloseRollouts(context.Context) error          { return d.called("close") }
 func (d *database) PruneUnclaimedClusters(context.Context) error { return d.called("clusters") }
 
 func (d *database) PruneRollout(context.Context, time.Time) (bool, error) {
@@ -79,7 +78,6 @@ func TestItExpiresEachSecondAndPrunesEachMinute(t *testing.T) {
 	var d database
 	require.Empty(t, d.runFor(t, time.Minute, 3*time.Hour))
 	require.Len(t, d.calls["expire"], 61)
-	require.Equal(t, d.calls["expire"], d.calls["close"])
 	for _, method := range []string{"commands", "rollout", "records", "clusters"} {
 		require.Equal(t, []time.Duration{0, time.Minute}, d.calls[method], method)
 	}

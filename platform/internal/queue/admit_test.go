@@ -173,6 +173,20 @@ func TestARolloutIsStoredForAllOrNone(t *testing.T) {
 	})
 }
 
+// No janitor runs here, so only the read can close the rollout.
+func TestAReadThatExpiresARolloutsLastCommandErasesItsPayload(t *testing.T) {
+	onBoth(t, func(t *testing.T, s *Service) {
+		ctx, model := t.Context(), newCommand("", `{"n":1}`)
+		model.ExpiresAt = &model.CreatedAt
+		require.NoError(t, s.store.Tx(ctx, func(tx *store.Store) error {
+			require.NoError(t, tx.CreateRollout(ctx, &store.Rollout{ID: model.ID, Type: model.Type, Payload: model.Payload}))
+			return s.FanOut(ctx, tx, must(tx.LockQueues(ctx, []string{"a"}))(t), model)
+		}))
+		require.Equal(t, admin.StateExpired, must(s.Get(ctx, backlog(t, s, "a")[0].ID, 0))(t).State)
+		require.NotNil(t, must(s.store.Rollout(ctx, model.ID))(t).FinishedAt, "one statement sets this and erases the payload")
+	})
+}
+
 func TestALockedQueueWaitsInItsLaneAndHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	d := newPostgres(t)

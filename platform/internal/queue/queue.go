@@ -98,14 +98,15 @@ func New(db *store.Store, bus Bus, streams Streams, m *metrics.Metrics, log *slo
 // Run serves those who wait for a result until ctx ends, and then lets them go.
 func (s *Service) Run(ctx context.Context) { s.waiters.run(ctx) }
 
-// Expire ends the commands whose time is up.
+// Expire ends the commands whose time is up, and erases the payloads of the
+// rollouts that are done.
 func (s *Service) Expire(ctx context.Context) error {
 	names, err := s.store.Expire(ctx, cluster.OnlineSince(s.config.Keepalive))
 	if err != nil {
 		return err
 	}
 	s.bus.Changed(names...)
-	return nil
+	return s.store.CloseRollouts(ctx)
 }
 
 // CommandNotFound returns the refusal for an id that names no command.
