@@ -89,9 +89,7 @@ func (p *Platform) wire() {
 	config, limits := p.config, p.config.Limits
 	p.bus = wake.New(p.store, config.Logger, p.metrics.WakeupsWorking)
 	p.access = access.New(p.store, config.AdminToken)
-	p.hub = dispatch.New(dispatch.Options{
-		Store: p.store, Bus: p.bus, Log: config.Logger, Metrics: p.metrics, Keepalive: config.Keepalive, MaxPayloadBytes: limits.BodyBytes,
-	})
+	p.hub = dispatch.New(p.store, p.bus, p.metrics, config.Logger, config.Keepalive, limits.BodyBytes)
 	p.clusters = cluster.New(p.store, p.bus, config.Logger, cluster.Config{
 		Keepalive: config.Keepalive, LocalKey: config.LocalPublicKey, Rule: p.approvalRule,
 		PendingKeysPerSecond: limits.PendingKeysPerSecond, PendingKeysBurst: limits.PendingKeysBurst,

@@ -54,7 +54,7 @@ func (a *API) Register(e *echo.Echo) {
 	add(http.MethodGet, "/audit", a.listAudit)
 
 	add(http.MethodGet, "/clusters", a.listClusters)
-	add(http.MethodGet, "/clusters/:cluster", a.getCluster)
+	add(http.MethodGet, "/clusters/:cluster", ofCluster(a.Clusters.Get))
 	add(http.MethodDelete, "/clusters/:cluster", a.deleteCluster)
 	add(http.MethodPost, "/clusters/:cluster/approve", a.approveCluster)
 	add(http.MethodPost, "/clusters/:cluster/reject", a.rejectKey)
@@ -64,11 +64,11 @@ func (a *API) Register(e *echo.Echo) {
 	add(http.MethodGet, "/clusters/:cluster/resources", listByObject(a.Readiness.Resources))
 	add(http.MethodGet, "/clusters/:cluster/events", listByObject(a.Mirror.Events))
 	add(http.MethodGet, "/clusters/:cluster/admissions", listByObject(a.Mirror.Admissions))
-	add(http.MethodGet, "/clusters/:cluster/usage", a.usage)
-	add(http.MethodGet, "/clusters/:cluster/kinds", a.kinds)
-	add(http.MethodGet, "/clusters/:cluster/admin-config", getSnapshot(a.AdminConfig))
+	add(http.MethodGet, "/clusters/:cluster/usage", ofCluster(a.Mirror.Usage))
+	add(http.MethodGet, "/clusters/:cluster/kinds", ofCluster(a.Mirror.Kinds))
+	add(http.MethodGet, "/clusters/:cluster/admin-config", ofCluster(a.AdminConfig.Get))
 	add(http.MethodPut, "/clusters/:cluster/admin-config", putSnapshot(a.Body, a.AdminConfig))
-	add(http.MethodGet, "/clusters/:cluster/quota-rbac", getSnapshot(a.QuotaRBAC))
+	add(http.MethodGet, "/clusters/:cluster/quota-rbac", ofCluster(a.QuotaRBAC.Get))
 	add(http.MethodPut, "/clusters/:cluster/quota-rbac", putSnapshot(a.Body, a.QuotaRBAC))
 
 	add(http.MethodPost, "/clusters/:cluster/commands", a.enqueue)
@@ -186,6 +186,13 @@ func list[Page any](c call, read func(context.Context, admin.Page) (*Page, error
 // paged makes a route of a list that takes no filter.
 func paged[T any](read func(context.Context, admin.Page) (*admin.List[T], error)) func(call) error {
 	return func(c call) error { return list(c, read) }
+}
+
+// ofCluster makes a route of a read that needs only the cluster's name.
+func ofCluster[T any](read func(ctx context.Context, name string) (T, error)) func(call) error {
+	return func(c call) error {
+		return web.Reply(c, func(ctx context.Context) (T, error) { return read(ctx, c.cluster) })
+	}
 }
 
 // byID makes a route of an action on what :id names.

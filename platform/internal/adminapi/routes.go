@@ -31,10 +31,6 @@ func (a *API) listClusters(c call) error {
 	})
 }
 
-func (a *API) getCluster(c call) error {
-	return web.Reply(c, func(ctx context.Context) (*admin.Cluster, error) { return a.Clusters.Get(ctx, c.cluster) })
-}
-
 func (a *API) deleteCluster(c call) error {
 	return web.ReplyEmpty(c, func(ctx context.Context) error { return a.Clusters.Delete(ctx, c.actor, c.cluster) })
 }
@@ -79,20 +75,7 @@ func listByObject[T any](read func(context.Context, string, admin.ObjectFilter, 
 	}
 }
 
-func (a *API) usage(c call) error {
-	return web.Reply(c, func(ctx context.Context) (*admin.List[admin.Usage], error) { return a.Mirror.Usage(ctx, c.cluster) })
-}
-
-func (a *API) kinds(c call) error {
-	return web.Reply(c, func(ctx context.Context) (*admin.KindList, error) { return a.Mirror.Kinds(ctx, c.cluster) })
-}
-
-func getSnapshot[T store.SnapshotContent](document policy.Document[T]) func(call) error {
-	return func(c call) error {
-		return web.Reply(c, func(ctx context.Context) (*protocol.Snapshot[T], error) { return document.Get(ctx, c.cluster) })
-	}
-}
-
+// putSnapshot makes a route that replaces a cluster's document.
 func putSnapshot[T store.SnapshotContent](body web.Body, document policy.Document[T]) func(call) error {
 	return func(c call) error {
 		content, err := web.DecodeStrict[T](c, body)

@@ -5,6 +5,7 @@ package batch
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
@@ -115,11 +116,7 @@ func Shared[Out any](spacing time.Duration, read func(context.Context) (Out, err
 	group := &Group[struct{}, Out]{Spacing: spacing}
 	group.Flush = func(ctx context.Context, callers []struct{}) ([]Out, error) {
 		out, err := read(ctx)
-		outputs := make([]Out, len(callers))
-		for i := range outputs {
-			outputs[i] = out
-		}
-		return outputs, err
+		return slices.Repeat([]Out{out}, len(callers)), err
 	}
 	return func(ctx context.Context) (Out, error) { return group.Do(ctx, struct{}{}) }
 }

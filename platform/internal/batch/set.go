@@ -1,20 +1,20 @@
 package batch
 
 import (
-	"maps"
-	"slices"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Set collects names for a loop that handles each once, however often it was added.
 type Set struct {
 	mu    sync.Mutex
-	names map[string]struct{}
+	names sets.Set[string]
 	ready chan struct{}
 }
 
 // NewSet returns an empty set.
-func NewSet() *Set { return &Set{names: map[string]struct{}{}, ready: make(chan struct{}, 1)} }
+func NewSet() *Set { return &Set{names: sets.New[string](), ready: make(chan struct{}, 1)} }
 
 // Add puts names in the set. It never blocks.
 func (s *Set) Add(names ...string) {
@@ -22,9 +22,7 @@ func (s *Set) Add(names ...string) {
 		return
 	}
 	s.mu.Lock()
-	for _, name := range names {
-		s.names[name] = struct{}{}
-	}
+	s.names.Insert(names...)
 	s.mu.Unlock()
 	select {
 	case s.ready <- struct{}{}:
@@ -39,7 +37,7 @@ func (s *Set) Ready() <-chan struct{} { return s.ready }
 func (s *Set) Take() []string {
 	s.mu.Lock()
 	names := s.names
-	s.names = map[string]struct{}{}
+	s.names = sets.New[string]()
 	s.mu.Unlock()
-	return slices.Collect(maps.Keys(names))
+	return names.UnsortedList()
 }

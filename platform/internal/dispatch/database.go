@@ -95,6 +95,7 @@ func (d *database) fullPage(ctx context.Context, backlog store.Backlog) (store.B
 	return pages[0], func() { d.pageMemory.Release(used) }, nil
 }
 
+// read reads pages within the sessions' share of the pool.
 func (d *database) read(ctx context.Context, backlogs []store.Backlog) ([]store.BacklogPage, error) {
 	if err := d.connections.Acquire(ctx, 1); err != nil {
 		return nil, err

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/appbahn/tunnel/platform/internal/store"
 )
 
@@ -36,16 +38,7 @@ func (h *heartbeats) add(cluster string, beat store.Heartbeat) {
 
 // run flushes at each interval until ctx ends.
 func (h *heartbeats) run(ctx context.Context, interval time.Duration) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			h.flush(ctx)
-		}
-	}
+	wait.NonSlidingUntilWithContext(ctx, h.flush, interval)
 }
 
 // flush stores what is pending. After a failure it keeps only how far delivery

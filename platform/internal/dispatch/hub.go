@@ -28,17 +28,6 @@ import (
 	"github.com/appbahn/tunnel/protocol"
 )
 
-// Options are what a hub needs.
-type Options struct {
-	Store     *store.Store
-	Bus       *wake.Bus
-	Log       *slog.Logger
-	Metrics   *metrics.Metrics
-	Keepalive time.Duration
-	// MaxPayloadBytes is the size of the largest command.
-	MaxPayloadBytes int64
-}
-
 // Hub holds this replica's sessions, at most one for each cluster.
 type Hub struct {
 	store     *store.Store
@@ -65,18 +54,19 @@ type Hub struct {
 	open     sync.WaitGroup
 }
 
-// New returns a hub, whose heartbeats and wake-ups need Run.
-func New(o Options) *Hub {
+// New returns a hub, whose heartbeats and wake-ups need Run. maxPayloadBytes is
+// the size of the largest command.
+func New(db *store.Store, bus *wake.Bus, m *metrics.Metrics, log *slog.Logger, keepalive time.Duration, maxPayloadBytes int64) *Hub {
 	h := &Hub{
-		store: o.Store, bus: o.Bus, log: o.Log, metrics: o.Metrics, keepalive: o.Keepalive,
-		database:     newDatabase(o.Store, o.Log, o.MaxPayloadBytes),
+		store: db, bus: bus, log: log, metrics: m, keepalive: keepalive,
+		database:     newDatabase(db, log, maxPayloadBytes),
 		offerMemory:  semaphore.NewWeighted(offerBudget),
-		heartbeats:   heartbeats{store: o.Store.RecordHeartbeats, log: o.Log},
+		heartbeats:   heartbeats{store: db.RecordHeartbeats, log: log},
 		readWarnings: rate.Sometimes{Interval: time.Minute},
 		changed:      batch.NewSet(),
 		sessions:     map[string]*Session{},
 	}
-	o.Bus.Subscribe(h.wake)
+	bus.Subscribe(h.wake)
 	return h
 }
 

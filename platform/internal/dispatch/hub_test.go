@@ -42,10 +42,7 @@ func newHub(t *testing.T, sizes ...int) (*Hub, []*store.Command) {
 	require.NoError(t, s.InsertCommands(ctx, queued))
 
 	log, gauges := slog.New(slog.DiscardHandler), metrics.New()
-	hub := New(Options{
-		Store: s, Bus: wake.New(s, log, gauges.WakeupsWorking), Log: log, Metrics: gauges,
-		Keepalive: 100 * time.Millisecond, MaxPayloadBytes: protocol.DefaultMaxBodyBytes,
-	})
+	hub := New(s, wake.New(s, log, gauges.WakeupsWorking), gauges, log, 100*time.Millisecond, protocol.DefaultMaxBodyBytes)
 	var running sync.WaitGroup
 	running.Go(func() { hub.Run(ctx) })
 	t.Cleanup(func() {

@@ -45,7 +45,7 @@ type ending struct {
 
 // inbox collects a session's news from any goroutine, and never blocks. It runs
 // the session's loop only while there is news, so an idle session has no
-// goroutine. After the end, it takes no more.
+// goroutine. After the end, it takes no more commands.
 type inbox struct {
 	offerMemory *semaphore.Weighted
 

@@ -4,6 +4,7 @@ package jsoncheck
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -68,10 +69,7 @@ func measure(text []byte) (found shape) {
 // Explain rewords a decoding error without Go's type names.
 func Explain(err error) error {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		field := mismatch.Field
-		if field == "" {
-			field = "the JSON"
-		}
+		field := cmp.Or(mismatch.Field, "the JSON")
 		return fmt.Errorf("%s must be %s, not %.40s", field, describe(mismatch.Type), mismatch.Value)
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {

@@ -60,31 +60,28 @@ func (m *Metrics) Register(registry prometheus.Registerer, fleet func(context.Co
 	var errs []error
 	for _, collector := range []prometheus.Collector{
 		m.Sessions, m.SessionsOpened, m.CommandsEnqueued, m.CommandsAcked, m.DeliverySeconds,
-		m.AckSeconds, m.Refusals, m.WakeupsWorking, newFleetCollector(fleet),
+		m.AckSeconds, m.Refusals, m.WakeupsWorking, &fleetCollector{read: fleet},
 	} {
 		errs = append(errs, registry.Register(collector))
 	}
 	return errors.Join(errs...)
 }
 
-type fleetCollector struct {
-	read                    func(context.Context) (*admin.Fleet, error)
-	clusters, depth, oldest *prometheus.Desc
-}
+var (
+	clustersDesc = prometheus.NewDesc(prefix+"clusters", "Clusters in the database.", []string{"state"}, nil)
+	depthDesc    = prometheus.NewDesc(prefix+"queue_depth", "Unfinished commands in the database.", nil, nil)
+	oldestDesc   = prometheus.NewDesc(prefix+"queue_oldest_age_seconds", "Age of the oldest unfinished command.", nil, nil)
+)
 
-func newFleetCollector(read func(context.Context) (*admin.Fleet, error)) *fleetCollector {
-	return &fleetCollector{
-		read:     read,
-		clusters: prometheus.NewDesc(prefix+"clusters", "Clusters in the database.", []string{"state"}, nil),
-		depth:    prometheus.NewDesc(prefix+"queue_depth", "Unfinished commands in the database.", nil, nil),
-		oldest:   prometheus.NewDesc(prefix+"queue_oldest_age_seconds", "Age of the oldest unfinished command.", nil, nil),
-	}
+// fleetCollector reads its gauges from the database at each scrape.
+type fleetCollector struct {
+	read func(context.Context) (*admin.Fleet, error)
 }
 
 func (c *fleetCollector) Describe(descriptions chan<- *prometheus.Desc) {
-	descriptions <- c.clusters
-	descriptions <- c.depth
-	descriptions <- c.oldest
+	descriptions <- clustersDesc
+	descriptions <- depthDesc
+	descriptions <- oldestDesc
 }
 
 // Collect leaves its gauges out while the database is down, so that the others still show.
@@ -99,12 +96,12 @@ func (c *fleetCollector) Collect(samples chan<- prometheus.Metric) {
 		"streaming": fleet.Streaming, "polling": fleet.Polling, "offline": fleet.Offline,
 		"pending": fleet.Pending, "revoked": fleet.Revoked,
 	} {
-		samples <- prometheus.MustNewConstMetric(c.clusters, prometheus.GaugeValue, float64(count), state)
+		samples <- prometheus.MustNewConstMetric(clustersDesc, prometheus.GaugeValue, float64(count), state)
 	}
 	var age time.Duration
 	if !fleet.OldestUnfinishedAt.IsZero() {
 		age = time.Since(fleet.OldestUnfinishedAt)
 	}
-	samples <- prometheus.MustNewConstMetric(c.depth, prometheus.GaugeValue, float64(fleet.QueueDepth))
-	samples <- prometheus.MustNewConstMetric(c.oldest, prometheus.GaugeValue, age.Seconds())
+	samples <- prometheus.MustNewConstMetric(depthDesc, prometheus.GaugeValue, float64(fleet.QueueDepth))
+	samples <- prometheus.MustNewConstMetric(oldestDesc, prometheus.GaugeValue, age.Seconds())
 }

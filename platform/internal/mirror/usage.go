@@ -38,9 +38,10 @@ func (s *Service) Usage(ctx context.Context, name string) (*admin.List[admin.Usa
 				used[app.Namespace] = used[app.Namespace].Plus(amountsOf(app.Content))
 			}
 		}
-		if page.Token = apps.NextPageToken; page.Token == "" {
+		if apps.NextPageToken == "" {
 			break
 		}
+		page.Token = apps.NextPageToken
 	}
 	return paging.Map(admin.List[protocol.Environment]{Items: policy.Snapshot.Environments}, func(e protocol.Environment) admin.Usage {
 		return admin.Usage{Namespace: e.Namespace, Limits: e.Limits, Used: viewOf(used[e.Namespace])}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"strings"
 	"time"
 
@@ -103,34 +104,24 @@ func (s *Store) CreateCluster(ctx context.Context, name string) error {
 }
 
 // DeleteCluster removes all that is stored about a cluster but its audit
-// trail and its revoked keys. Call it in a transaction.
+// trail and its revoked keys. Call it after LockClusterToDelete.
 func (s *Store) DeleteCluster(ctx context.Context, name string) error {
-	// The first two take the locks that keep new rows out of the others.
 	for _, table := range []string{
 		"tunnel_report", "tunnel_queue", "tunnel_command", "tunnel_snapshot", "tunnel_resource",
-		"tunnel_sync_chunk", "tunnel_event", "tunnel_admission", "tunnel_capabilities",
+		"tunnel_sync_chunk", "tunnel_event", "tunnel_admission", "tunnel_capabilities", "tunnel_offered_key",
 	} {
 		if err := s.write(ctx).Exec("DELETE FROM "+table+" WHERE cluster_name = ?", name).Error; err != nil {
 			return err
 		}
 	}
-	deleted := s.write(ctx).Delete(&Cluster{Name: name})
-	if deleted.Error == nil && deleted.RowsAffected == 0 {
-		return ErrNotFound
-	}
-	if deleted.Error != nil {
-		return deleted.Error
-	}
-	return s.write(ctx).Where("cluster_name = ?", name).Delete(&OfferedKey{}).Error
+	return s.write(ctx).Delete(&Cluster{Name: name}).Error
 }
 
 // KeyBelongsElsewhere reports whether the key is the approved, revoked or
 // retired one of a cluster of another name.
 func (s *Store) KeyBelongsElsewhere(ctx context.Context, name, fingerprint string) (bool, error) {
-	var count int64
-	err := s.read(ctx).Model(&Cluster{}).
-		Where("? IN (fingerprint, retired_fingerprint) AND name <> ?", fingerprint, name).Count(&count).Error
-	return count > 0, err
+	others, err := all[Cluster](s.read(ctx).Select("name").Where("? IN (fingerprint, retired_fingerprint) AND name <> ?", fingerprint, name))
+	return len(others) > 0, err
 }
 
 // Identity is the part of a cluster that a token is checked against.
@@ -147,15 +138,12 @@ type Identity struct {
 
 // Identities returns those of the named clusters that exist.
 func (s *Store) Identities(ctx context.Context, names []string) (map[string]*Identity, error) {
-	rows, err := s.queryAmong(ctx, `SELECT name, status, public_key, fingerprint, next_public_key,
+	rows := s.queryAmong(ctx, `SELECT name, status, public_key, fingerprint, next_public_key,
 		next_fingerprint, instance_id, cluster_uid FROM cluster WHERE name`, "text", names)
-	if err != nil {
-		return nil, err
-	}
 	identities := make(map[string]*Identity, len(names))
-	return identities, eachRow(rows, func() error {
+	return identities, rows.each(func(row *sql.Rows) error {
 		var i Identity
-		err := rows.Scan(&i.Name, &i.Status, &i.PublicKey, &i.Fingerprint, &i.NextPublicKey,
+		err := row.Scan(&i.Name, &i.Status, &i.PublicKey, &i.Fingerprint, &i.NextPublicKey,
 			&i.NextFingerprint, &i.InstanceID, &i.ClusterUID)
 		identities[i.Name] = &i
 		return err
@@ -299,9 +287,6 @@ type OfferedKey struct {
 	LastSeenAt  time.Time
 }
 
-// TableName implements gorm's Tabler.
-func (OfferedKey) TableName() string { return "tunnel_offered_key" }
-
 // OfferedKeys returns a name's pending and rejected keys.
 func (s *Store) OfferedKeys(ctx context.Context, name string) ([]OfferedKey, error) {
 	return all[OfferedKey](s.read(ctx).Where("cluster_name = ?", name))
@@ -334,9 +319,6 @@ type revokedKey struct {
 	ClusterName string
 	RevokedAt   time.Time
 }
-
-// TableName implements gorm's Tabler.
-func (revokedKey) TableName() string { return "tunnel_revoked_key" }
 
 // RevokeKeys remembers keys that a cluster had. It skips empty fingerprints.
 func (s *Store) RevokeKeys(ctx context.Context, name string, fingerprints ...string) error {

@@ -42,9 +42,6 @@ type Command struct {
 	Payload        []byte
 }
 
-// TableName implements gorm's Tabler.
-func (Command) TableName() string { return "tunnel_command" }
-
 // Overdue reports whether the command's time to live has passed.
 func (c *Command) Overdue(now time.Time) bool { return c.ExpiresAt != nil && !c.ExpiresAt.After(now) }
 
@@ -108,14 +105,11 @@ func inState(query *gorm.DB, filter admin.CommandFilter) *gorm.DB {
 
 // Outcomes returns the state and response of those of the commands that exist.
 func (s *Store) Outcomes(ctx context.Context, ids []string) (map[string]*Command, error) {
-	rows, err := s.queryAmong(ctx, "SELECT id, cluster_name, type, state, response FROM tunnel_command WHERE id", "uuid", ids)
-	if err != nil {
-		return nil, err
-	}
+	rows := s.queryAmong(ctx, "SELECT id, cluster_name, type, state, response FROM tunnel_command WHERE id", "uuid", ids)
 	commands := make(map[string]*Command, len(ids))
-	return commands, eachRow(rows, func() error {
+	return commands, rows.each(func(row *sql.Rows) error {
 		var c Command
-		err := rows.Scan(&c.ID, &c.ClusterName, &c.Type, &c.State, &c.Response)
+		err := row.Scan(&c.ID, &c.ClusterName, &c.Type, &c.State, &c.Response)
 		commands[c.ID] = &c
 		return err
 	})
@@ -233,14 +227,11 @@ func (s *Store) updateAcked(ctx context.Context, statement string, acks []*Ack, 
 		ack.Stored = false
 	}
 	except = append([]string{}, except...) // Nil would be NULL, which no type differs from.
-	rows, err := s.query(ctx, statement, pgx.QueryExecModeCacheDescribe, ids, clusters, states, responses, dbtime.Now(), except)
-	if err != nil {
-		return err
-	}
+	rows := s.query(ctx, statement, pgx.QueryExecModeCacheDescribe, ids, clusters, states, responses, dbtime.Now(), except)
 	var position int64
 	var createdAt time.Time
-	return eachRow(rows, func() error {
-		if err := rows.Scan(&position, &createdAt); err != nil {
+	return rows.each(func(row *sql.Rows) error {
+		if err := row.Scan(&position, &createdAt); err != nil {
 			return err
 		}
 		ack := acks[position-1]

@@ -31,9 +31,6 @@ type Event struct {
 	LastSeenAt  time.Time
 }
 
-// TableName implements gorm's Tabler.
-func (Event) TableName() string { return "tunnel_event" }
-
 func storableRef(ref protocol.ObjectRef) protocol.ObjectRef {
 	for _, part := range []*string{&ref.APIVersion, &ref.Kind, &ref.Namespace, &ref.Name, &ref.UID} {
 		*part = safetext.Clip(*part, MaxNameBytes)
@@ -88,9 +85,6 @@ type Admission struct {
 	Reason      string
 	CreatedAt   time.Time
 }
-
-// TableName implements gorm's Tabler.
-func (Admission) TableName() string { return "tunnel_admission" }
 
 // AddAdmission appends a decision to the cluster's trail.
 func (s *Store) AddAdmission(ctx context.Context, admission Admission) error {

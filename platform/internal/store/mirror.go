@@ -27,9 +27,6 @@ type Report struct {
 	LastFullSyncAt *time.Time
 }
 
-// TableName implements gorm's Tabler.
-func (Report) TableName() string { return "tunnel_report" }
-
 // SequenceOf returns the last batch stored from an instance.
 func (r *Report) SequenceOf(instanceID string) int64 {
 	if r.InstanceID != instanceID {
@@ -61,9 +58,6 @@ type SyncChunk struct {
 	Complete    bool
 	Mark        int64
 }
-
-// TableName implements gorm's Tabler.
-func (SyncChunk) TableName() string { return "tunnel_sync_chunk" }
 
 // AddSyncChunk records a chunk. If that makes its sync whole, it removes the
 // resources that were not reported since the sync's first chunk, and says so.
@@ -133,9 +127,6 @@ type Resource struct {
 	Content    []byte
 }
 
-// TableName implements gorm's Tabler.
-func (Resource) TableName() string { return "tunnel_resource" }
-
 // PutResources adds or replaces one cluster's resources. Of two with one key the later wins.
 func (s *Store) PutResources(ctx context.Context, resources []Resource) error {
 	seen := make(map[ResourceKey]bool, len(resources))
@@ -177,7 +168,7 @@ func matchingObjects(query *gorm.DB, name, lowerCaseKind string, filter admin.Ob
 // presentCapabilitiesSQL joins a report c to its cluster only while its sender is that cluster's operator.
 const presentCapabilitiesSQL = "c.cluster_name = cluster.name AND c.instance_id = cluster.instance_id"
 
-type capabilitiesRow struct {
+type capabilities struct {
 	ClusterName string `gorm:"primaryKey"`
 	InstanceID  string
 	Permissions protocol.Permissions `gorm:"serializer:json"`
@@ -186,12 +177,9 @@ type capabilitiesRow struct {
 	Kinds       []protocol.Kind `gorm:"serializer:json"`
 }
 
-// TableName implements gorm's Tabler.
-func (capabilitiesRow) TableName() string { return "tunnel_capabilities" }
-
 // PutCapabilities replaces a cluster's report with one from that operator instance.
 func (s *Store) PutCapabilities(ctx context.Context, name, instanceID string, report protocol.Capabilities) error {
-	row := capabilitiesRow{
+	row := capabilities{
 		ClusterName: name, InstanceID: instanceID, Permissions: report.Permissions, BrokenKinds: []protocol.Kind{},
 		Truncated: report.Truncated, Kinds: append([]protocol.Kind{}, report.Kinds...),
 	}
@@ -205,7 +193,7 @@ func (s *Store) PutCapabilities(ctx context.Context, name, instanceID string, re
 
 // Capabilities returns the report of a cluster's present operator, or nil if it has sent none.
 func (s *Store) Capabilities(ctx context.Context, name string) (*protocol.Capabilities, error) {
-	row, err := one[capabilitiesRow](s.read(ctx).Table("tunnel_capabilities c").Select("c.permissions, c.truncated, c.kinds").
+	row, err := one[capabilities](s.read(ctx).Table("tunnel_capabilities c").Select("c.permissions, c.truncated, c.kinds").
 		Joins("JOIN cluster ON "+presentCapabilitiesSQL).Where("cluster.name = ?", name))
 	if errors.Is(err, ErrNotFound) {
 		return nil, nil

@@ -208,10 +208,13 @@ func (s *Store) own(pool *sql.DB, connections int) *sql.DB {
 	return pool
 }
 
+// openGorm names a type's table after it, as tunnel_offered_key for OfferedKey,
+// unless the type has a TableName method.
 func openGorm(dialect gorm.Dialector) (*gorm.DB, error) {
 	// gorm's log would show a statement's values, Secrets among them.
 	return gorm.Open(dialect, &gorm.Config{
 		Logger: logger.Discard, SkipDefaultTransaction: true, DisableAutomaticPing: true, NowFunc: dbtime.Now,
+		NamingStrategy: schema.NamingStrategy{TablePrefix: "tunnel_", SingularTable: true},
 	})
 }
 

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"database/sql"
+
 	"gorm.io/gorm"
 
 	"github.com/appbahn/tunnel/platform/internal/paging"
@@ -42,25 +44,23 @@ func (k keyset[Row, K]) list(query *gorm.DB, page admin.Page) (admin.List[Row], 
 		query = k.after(query, last)
 	}
 	rows, err := query.Order(k.order).Limit(page.Size + 1).Rows()
-	if err != nil {
-		return result, err
-	}
-	defer func() { _ = rows.Close() }()
-	for bytes := 0; rows.Next(); {
+	bytes := 0
+	err = rowSet{rows, err}.each(func(row *sql.Rows) error {
 		if len(result.Items) == page.Size || bytes > maxPageBytes {
 			result.NextPageToken = paging.Token(k.key(result.Items[len(result.Items)-1]))
-			break
+			return errStop
 		}
-		var row Row
-		if err := query.Session(&gorm.Session{NewDB: true}).ScanRows(rows, &row); err != nil {
-			return result, err
+		var item Row
+		if err := query.Session(&gorm.Session{NewDB: true}).ScanRows(row, &item); err != nil {
+			return err
 		}
-		result.Items = append(result.Items, row)
+		result.Items = append(result.Items, item)
 		if k.size != nil {
-			bytes += k.size(row)
+			bytes += k.size(item)
 		}
-	}
-	return result, rows.Err()
+		return nil
+	})
+	return result, err
 }
 
 // matching adds a condition unless its value is empty.

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"fmt"
 	"math"
 	"time"
@@ -25,9 +26,6 @@ type Queue struct {
 	AdminConfigRevision int64
 	QuotaRbacRevision   int64
 }
-
-// TableName implements gorm's Tabler.
-func (Queue) TableName() string { return "tunnel_queue" }
 
 // LocksRows reports whether a transaction holds up only those that need the
 // same rows. On SQLite it holds up every writer.
@@ -54,14 +52,11 @@ func (s *Store) CommandByKey(ctx context.Context, key CommandKey) (*Command, err
 
 // UsedKeys returns every use, by any cluster, of these idempotency keys.
 func (s *Store) UsedKeys(ctx context.Context, keys []string) (map[CommandKey]bool, error) {
-	rows, err := s.queryAmong(ctx, "SELECT cluster_name, idempotency_key FROM tunnel_command WHERE idempotency_key", "text", keys)
-	if err != nil {
-		return nil, err
-	}
+	rows := s.queryAmong(ctx, "SELECT cluster_name, idempotency_key FROM tunnel_command WHERE idempotency_key", "text", keys)
 	used := map[CommandKey]bool{}
-	return used, eachRow(rows, func() error {
+	return used, rows.each(func(row *sql.Rows) error {
 		var key CommandKey
-		err := rows.Scan(&key.ClusterName, &key.Key)
+		err := row.Scan(&key.ClusterName, &key.Key)
 		used[key] = true
 		return err
 	})
@@ -149,16 +144,14 @@ func (s *Store) TryInsertCommands(ctx context.Context, commands []*Command, maxU
 		counts = append(counts, count)
 	}
 	queues := make(map[string]*Queue, len(names))
-	rows, err := s.query(ctx, insertCommandsSQL, s.planOnce(), names, counts, maxUnfinished, c.ids, c.clusters, c.positions,
+	rows := s.query(ctx, insertCommandsSQL, s.planOnce(), names, counts, maxUnfinished, c.ids, c.clusters, c.positions,
 		c.types, c.summaries, c.actors, c.keys, c.hashes, c.created, c.expires, c.payloadStarts, c.payloadLengths, bytes.Join(c.payloads, nil))
-	if err == nil {
-		err = eachRow(rows, func() error {
-			var q Queue
-			err := rows.Scan(&q.ClusterName, &q.LastSequence, &q.AdminConfigRevision, &q.QuotaRbacRevision)
-			queues[q.ClusterName] = &q
-			return err
-		})
-	}
+	err := rows.each(func(row *sql.Rows) error {
+		var q Queue
+		err := row.Scan(&q.ClusterName, &q.LastSequence, &q.AdminConfigRevision, &q.QuotaRbacRevision)
+		queues[q.ClusterName] = &q
+		return err
+	})
 	if isConflict(err) {
 		return nil, nil
 	}
@@ -255,19 +248,18 @@ func (s *Store) ReadBacklogs(ctx context.Context, backlogs []Backlog) ([]Backlog
 
 // fillPage reads one backlog from SQLite.
 func (s *Store) fillPage(ctx context.Context, b Backlog, page *BacklogPage) error {
-	rows, err := s.query(ctx, backlogSQLiteSQL, b.ClusterName, b.After, b.Through, b.MaxCommands, b.largest())
-	if err != nil {
-		return err
-	}
-	defer func() { _ = rows.Close() }()
-	for !page.full && rows.Next() {
+	rows := s.query(ctx, backlogSQLiteSQL, b.ClusterName, b.After, b.Through, b.MaxCommands, b.largest())
+	return rows.each(func(row *sql.Rows) error {
 		var c Command
-		if err := rows.Scan(&c.ID, &c.Sequence, &c.Type, &c.CreatedAt, &c.ExpiresAt, &c.Payload); err != nil {
+		if err := row.Scan(&c.ID, &c.Sequence, &c.Type, &c.CreatedAt, &c.ExpiresAt, &c.Payload); err != nil {
 			return err
 		}
 		page.add(&c, b)
-	}
-	return rows.Err()
+		if page.full {
+			return errStop
+		}
+		return nil
+	})
 }
 
 // fillPagesTogether reads all the backlogs from PostgreSQL.
@@ -279,14 +271,11 @@ func (s *Store) fillPagesTogether(ctx context.Context, backlogs []Backlog, pages
 		names, after, through = append(names, b.ClusterName), append(after, b.After), append(through, b.Through)
 		most, largest, maxBytes = append(most, b.MaxCommands), append(largest, b.largest()), append(maxBytes, b.MaxBytes)
 	}
-	rows, err := s.query(ctx, backlogsPostgresSQL, pgx.QueryExecModeCacheDescribe, names, after, through, most, largest, maxBytes)
-	if err != nil {
-		return err
-	}
-	return eachRow(rows, func() error {
+	rows := s.query(ctx, backlogsPostgresSQL, pgx.QueryExecModeCacheDescribe, names, after, through, most, largest, maxBytes)
+	return rows.each(func(row *sql.Rows) error {
 		var position int
 		var c Command
-		err := rows.Scan(&position, &c.ID, &c.Sequence, &c.Type, &c.CreatedAt, &c.ExpiresAt, &c.Payload)
+		err := row.Scan(&position, &c.ID, &c.Sequence, &c.Type, &c.CreatedAt, &c.ExpiresAt, &c.Payload)
 		if err == nil {
 			pages[position-1].add(&c, backlogs[position-1])
 		}

@@ -59,22 +59,19 @@ func (s *Store) ListChanges(ctx context.Context, rolloutID string, filter admin.
 func (s *Store) EachLaterAck(ctx context.Context, change Change, limit int, visit func(id string, response []byte) bool) error {
 	// Other types of command must not make this walk a cluster's whole history.
 	const maxCommandsScanned = 10_000
-	rows, err := s.query(ctx, `SELECT id, response FROM tunnel_command
+	rows := s.query(ctx, `SELECT id, response FROM tunnel_command
 		WHERE cluster_name = $1 AND sequence > $2 AND sequence <= $3 AND type IN ($4, $5) AND response IS NOT NULL
 		ORDER BY sequence LIMIT $6`, change.ClusterName, change.Sequence, change.Sequence+maxCommandsScanned,
 		string(protocol.CommandApply), string(protocol.CommandDelete), limit)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = rows.Close() }()
-	for rows.Next() {
+	return rows.each(func(row *sql.Rows) error {
 		var id string
 		var response sql.RawBytes
-		if err := rows.Scan(&id, &response); err != nil || !visit(id, response) {
-			return err
+		err := row.Scan(&id, &response)
+		if err == nil && !visit(id, response) {
+			return errStop
 		}
-	}
-	return rows.Err()
+		return err
+	})
 }
 
 // EachResource visits the mirror's rows that have those keys, in one query
@@ -99,13 +96,10 @@ func (s *Store) EachResource(ctx context.Context, name string, keys []ResourceKe
 	if withContent {
 		content = "r.content"
 	}
-	rows, err := s.query(ctx, columns+content+source, string(list), name)
-	if err != nil {
-		return err
-	}
-	return eachRow(rows, func() error {
+	rows := s.query(ctx, columns+content+source, string(list), name)
+	return rows.each(func(row *sql.Rows) error {
 		r := Resource{ClusterName: name}
-		err := rows.Scan(&r.Kind, &r.Namespace, &r.Name, &r.APIGroup, &r.UID, &r.Truncated, &r.Mark, &r.ObservedAt, &r.Content)
+		err := row.Scan(&r.Kind, &r.Namespace, &r.Name, &r.APIGroup, &r.UID, &r.Truncated, &r.Mark, &r.ObservedAt, &r.Content)
 		if err == nil {
 			visit(r)
 		}
@@ -120,12 +114,9 @@ func (s *Store) EachEventAbout(ctx context.Context, name string, objectNames []s
 	}
 	query := s.read(ctx).Model(&Event{}).Where("cluster_name = ?", name).Where(s.oneOf("name", "text", objectNames))
 	rows, err := query.Order("last_seen_at DESC, digest DESC").Rows()
-	if err != nil {
-		return err
-	}
-	return eachRow(rows, func() error {
+	return rowSet{rows, err}.each(func(row *sql.Rows) error {
 		var event Event
-		err := query.Session(&gorm.Session{NewDB: true}).ScanRows(rows, &event)
+		err := query.Session(&gorm.Session{NewDB: true}).ScanRows(row, &event)
 		if err == nil {
 			visit(event)
 		}

@@ -26,9 +26,6 @@ type Rollout struct {
 	FinishedAt     *time.Time
 }
 
-// TableName implements gorm's Tabler.
-func (Rollout) TableName() string { return "tunnel_rollout" }
-
 // CreateRollout stores a rollout without its commands, or returns ErrExists if its idempotency key is known.
 func (s *Store) CreateRollout(ctx context.Context, rollout *Rollout) error {
 	return createNew(s.write(ctx), rollout)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"strings"
 	"time"
 
@@ -76,17 +77,14 @@ type Head struct {
 
 // Heads returns those of the named clusters that exist, in one statement.
 func (s *Store) Heads(ctx context.Context, names []string) (map[string]Head, error) {
-	rows, err := s.queryAmong(ctx, `SELECT c.name, c.status, c.session_id, c.disconnect_reason, c.last_uplink_at,
+	rows := s.queryAmong(ctx, `SELECT c.name, c.status, c.session_id, c.disconnect_reason, c.last_uplink_at,
 		q.last_sequence, q.admin_config_revision, q.quota_rbac_revision
 		FROM cluster c JOIN tunnel_queue q ON q.cluster_name = c.name WHERE c.name`, "text", names)
-	if err != nil {
-		return nil, err
-	}
 	heads := make(map[string]Head, len(names))
 	var name string
 	var h Head
-	return heads, eachRow(rows, func() error {
-		err := rows.Scan(&name, &h.Status, &h.SessionID, &h.DisconnectReason, &h.LastUplinkAt,
+	return heads, rows.each(func(row *sql.Rows) error {
+		err := row.Scan(&name, &h.Status, &h.SessionID, &h.DisconnectReason, &h.LastUplinkAt,
 			&h.LastSequence, &h.Revisions.AdminConfig, &h.Revisions.QuotaRBAC)
 		heads[name] = h
 		return err
@@ -95,7 +93,7 @@ func (s *Store) Heads(ctx context.Context, names []string) (map[string]Head, err
 
 // Heartbeat is what a replica has seen of one cluster since it last wrote.
 type Heartbeat struct {
-	// LiveSession is the session whose drain loop ran, if any.
+	// LiveSession is the session that was seen to be alive, if any.
 	LiveSession string
 	Uplink      bool
 	Delivered   int64

@@ -28,9 +28,6 @@ type Snapshot struct {
 	Content     []byte
 }
 
-// TableName implements gorm's Tabler.
-func (Snapshot) TableName() string { return "tunnel_snapshot" }
-
 // SnapshotContent is what either kind of snapshot holds.
 type SnapshotContent interface {
 	protocol.AdminConfig | protocol.QuotaRBAC

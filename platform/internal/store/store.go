@@ -127,6 +127,7 @@ func one[T any](query *gorm.DB) (*T, error) {
 	return &rows[0], nil
 }
 
+// all returns the query's rows.
 func all[T any](query *gorm.DB) ([]T, error) {
 	var rows []T
 	err := query.Find(&rows).Error
@@ -153,12 +154,13 @@ func createNew[T any](db *gorm.DB, row *T) error {
 // The hot statements go to gorm's connection pool as they are, since its
 // builder would expand their arrays and its scanner costs more than they do.
 
-func (s *Store) query(ctx context.Context, statement string, args ...any) (*sql.Rows, error) {
-	return s.reader.Statement.ConnPool.QueryContext(ctx, statement, args...)
+func (s *Store) query(ctx context.Context, statement string, args ...any) rowSet {
+	rows, err := s.reader.Statement.ConnPool.QueryContext(ctx, statement, args...)
+	return rowSet{rows, err}
 }
 
 // queryAmong runs a selection that ends with a column, for the rows where that is one of the values.
-func (s *Store) queryAmong(ctx context.Context, selection, postgresType string, values []string) (*sql.Rows, error) {
+func (s *Store) queryAmong(ctx context.Context, selection, postgresType string, values []string) rowSet {
 	if s.postgres {
 		return s.query(ctx, selection+" = ANY($1::"+postgresType+"[])", pgx.QueryExecModeCacheDescribe, values)
 	}
@@ -166,15 +168,31 @@ func (s *Store) queryAmong(ctx context.Context, selection, postgresType string, 
 	return s.query(ctx, selection+" IN (SELECT value FROM json_each(?))", string(list))
 }
 
-// eachRow calls scan for each row, and closes the rows.
-func eachRow(rows *sql.Rows, scan func() error) error {
-	defer func() { _ = rows.Close() }()
-	for rows.Next() {
-		if err := scan(); err != nil {
+// rowSet is the result of a query. Like [sql.Row], it keeps the query's error
+// until it is read. It holds a connection until then, so always call each.
+type rowSet struct {
+	rows *sql.Rows
+	err  error
+}
+
+// errStop ends the reading of rows early, and is no failure.
+var errStop = errors.New("no more rows are needed")
+
+// each calls scan for each row until that returns an error, and closes the rows.
+func (r rowSet) each(scan func(row *sql.Rows) error) error {
+	if r.err != nil {
+		return r.err
+	}
+	defer func() { _ = r.rows.Close() }()
+	for r.rows.Next() {
+		switch err := scan(r.rows); {
+		case errors.Is(err, errStop):
+			return nil
+		case err != nil:
 			return err
 		}
 	}
-	return rows.Err()
+	return r.rows.Err()
 }
 
 var (

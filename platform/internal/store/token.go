@@ -24,9 +24,6 @@ type JoinToken struct {
 	RevokedAt *time.Time
 }
 
-// TableName implements gorm's Tabler.
-func (JoinToken) TableName() string { return "tunnel_join_token" }
-
 // AdminToken is a named token for the admin API.
 type AdminToken struct {
 	Name      string `gorm:"primaryKey"`
@@ -37,9 +34,6 @@ type AdminToken struct {
 	ExpiresAt *time.Time
 	RevokedAt *time.Time
 }
-
-// TableName implements gorm's Tabler.
-func (AdminToken) TableName() string { return "tunnel_admin_token" }
 
 // CreateJoinToken stores a new token.
 func (s *Store) CreateJoinToken(ctx context.Context, token *JoinToken) error {
@@ -102,9 +96,6 @@ type ConsoleSession struct {
 	TokenHash string
 	ExpiresAt time.Time
 }
-
-// TableName implements gorm's Tabler.
-func (ConsoleSession) TableName() string { return "tunnel_console_session" }
 
 // CreateConsoleSession stores a new session.
 func (s *Store) CreateConsoleSession(ctx context.Context, session *ConsoleSession) error {

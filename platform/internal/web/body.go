@@ -59,20 +59,18 @@ func DecodeWith[T any](c echo.Context, limits Body, parse func([]byte) (T, error
 }
 
 // DecodeStrict is Decode where a misspelt field would silently mean something else.
-func DecodeStrict[T any](c echo.Context, limits Body) (value T, err error) {
-	text, err := limits.readJSON(c)
-	if err != nil {
-		return value, err
-	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&value); err != nil {
-		return value, refusal.Invalid("%v", jsoncheck.Explain(err))
-	}
-	if text[0] != '{' || decoder.InputOffset() != int64(len(text)) {
-		return value, refusal.Invalid("the body must be one JSON object")
-	}
-	return value, nil
+func DecodeStrict[T any](c echo.Context, limits Body) (T, error) {
+	return DecodeWith(c, limits, func(text []byte) (value T, err error) {
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&value); err != nil {
+			return value, err
+		}
+		if text[0] != '{' || decoder.InputOffset() != int64(len(text)) {
+			return value, errors.New("the body must be one JSON object")
+		}
+		return value, nil
+	})
 }
 
 // readJSON returns the body without a byte order mark, once it is known to be UTF-8 and
