@@ -1,6 +1,8 @@
 package harness
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"time"
 
@@ -66,9 +68,11 @@ func (p *Platform) Enqueue(cluster string, request admin.CommandRequest) *admin.
 // WaitFinal returns the command once it is final, in whichever state.
 func (p *Platform) WaitFinal(command *admin.Command) *admin.Command {
 	p.t.Helper()
-	final, err := p.Admin.GetCommand(p.t.Context(), command.CorrelationID, Timeout)
-	require.NoError(p.t, err)
-	require.True(p.t, final.State.Final(), "%s %s is still %s", final.Type, final.Summary, final.State)
+	ctx, cancel := context.WithTimeout(p.t.Context(), Timeout)
+	defer cancel()
+	final, err := p.Admin.WaitCommand(ctx, command.CorrelationID)
+	last := cmp.Or(final, command)
+	require.NoError(p.t, err, "%s %s is still %s", last.Type, last.Summary, last.State)
 	return final
 }
 

@@ -109,8 +109,12 @@ func (c *Client) GetCommand(ctx context.Context, id string, wait time.Duration) 
 
 // WaitCommand returns a command once it is final, in whichever state and however
 // long that takes. If ctx ends or a call fails first, it returns the error
-// together with the command as it was last read, or nil if it never was. With a
-// client from [Client.WithRetry] the wait outlasts a restart of the platform.
+// together with the command as it was last read, or nil if it never was.
+//
+// It makes one call after another, which the platform holds for up to 10 s each,
+// so an [http.Client.Timeout] must be longer than that. With a client from
+// [Client.WithRetry] the wait outlasts a restart of the platform: the policy
+// limits each call, and only ctx limits the whole wait.
 func (c *Client) WaitCommand(ctx context.Context, id string) (*Command, error) {
 	// Each call is shorter than the time at which common proxies cut a reply.
 	const longPoll = 10 * time.Second

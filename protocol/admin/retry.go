@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -25,7 +26,8 @@ const maxRetryAfter = 10 * time.Second
 // call is retried until its context ends.
 type RetryPolicy struct {
 	// MaxElapsedTime ends the retries: a failure that comes this long after the
-	// call began is returned. Zero means no limit.
+	// call began is returned. The time that a call asks the platform to wait is
+	// added to it. Zero means no limit.
 	MaxElapsedTime time.Duration
 	// AttemptTimeout fails an attempt whose connection has frozen, so that the
 	// next one can start. The time that a call asks the platform to wait is added
@@ -33,12 +35,13 @@ type RetryPolicy struct {
 	AttemptTimeout time.Duration
 	// BeforeRetry, if set, is told of each failure that is about to be retried.
 	// If it returns false, the call returns that failure. It runs on the
-	// goroutine of the call.
+	// goroutine of the call, so concurrent calls run it concurrently.
 	BeforeRetry func(err error) bool
 }
 
 // WithRetry returns a copy of the client that retries transient failures, and
-// stores nothing twice. It replaces any policy that c has, and leaves c as it is.
+// never makes a command, a rollout or a token twice. It replaces any policy that
+// c has, and leaves c as it is.
 //
 // A failure is transient if the connection fails, the reply is cut short, or
 // the status is 408, 502, 503, 504, 524, or a 429 from a proxy. An untrusted
@@ -49,10 +52,13 @@ type RetryPolicy struct {
 // [Client.Enqueue] and [Client.CreateRollout] send the same idempotency key
 // with every attempt, a random one unless the caller gives one.
 // [Client.CreateJoinToken] and [Client.CreateAdminToken] take no key, so they
-// are retried only while no connection could be made.
+// are retried only while no connection could be made. [Client.DeleteCluster]
+// takes the platform's 404 after a lost reply for success. Other writes set a
+// state and are sent again as they are, so the audit trail may show one twice.
 //
 // A write whose retries run out may still have been stored. If the context
-// ends during a pause, the error wraps both its error and the last failure.
+// ends during a pause, the error is a [*url.Error] that wraps both the context's
+// error and the last failure.
 func (c *Client) WithRetry(policy RetryPolicy) *Client {
 	retrying := *c
 	retrying.retry = &policy
@@ -63,15 +69,21 @@ func (c *Client) WithRetry(policy RetryPolicy) *Client {
 // final or the policy gives up. It is not [backoff.Retry], which gives up
 // before MaxElapsedTime has passed and lets Retry-After shorten a pause.
 func (c *Client) doWithRetry(httpRequest *http.Request, r request) (*http.Response, error) {
+	// net/http would refuse every attempt, with an error that cannot be told from a transient one.
+	if strings.ContainsFunc(c.token+r.idempotencyKey, isInvalidInHeader) {
+		return nil, errors.New("the token or the idempotency key holds a line break or another control character")
+	}
 	ctx, policy := httpRequest.Context(), c.retry
 	// Each pause is from half of its limit to the limit, which doubles from 100 ms to 2 s.
 	pauses := backoff.ExponentialBackOff{
 		InitialInterval: 75 * time.Millisecond, MaxInterval: 1500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 1.0 / 3,
 	}
-	started, mayHaveRun := time.Now(), false
+	wait := max(r.wait, 0)
+	deadline := time.Now().Add(wait).Add(policy.MaxElapsedTime)
+	mayHaveRun := false
 	for {
-		reply, err := c.attempt(httpRequest, r.wait)
-		if err == nil && mayHaveRun && r.method == http.MethodDelete && reply.StatusCode == http.StatusNotFound {
+		reply, err := c.attempt(httpRequest, wait)
+		if err == nil && mayHaveRun && r.method == http.MethodDelete && reply.StatusCode == http.StatusNotFound && isPlatformError(reply) {
 			reply.StatusCode = http.StatusNoContent // The attempt whose reply was lost has deleted it.
 		}
 		if err == nil || isPermanent(err) || ctx.Err() != nil {
@@ -83,8 +95,8 @@ func (c *Client) doWithRetry(httpRequest *http.Request, r request) (*http.Respon
 		}
 
 		longestPause := maxRetryAfter
-		if policy.MaxElapsedTime > 0 {
-			longestPause = min(longestPause, policy.MaxElapsedTime-time.Since(started))
+		if policy.MaxElapsedTime != 0 {
+			longestPause = min(longestPause, time.Until(deadline))
 		}
 		if longestPause <= 0 || policy.BeforeRetry != nil && !policy.BeforeRetry(err) {
 			return nil, err
@@ -96,7 +108,7 @@ func (c *Client) doWithRetry(httpRequest *http.Request, r request) (*http.Respon
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return nil, fmt.Errorf("%w; the last attempt failed: %w", ctx.Err(), err)
+			return nil, urlError(httpRequest, fmt.Errorf("%w; the last attempt failed: %w", ctx.Err(), err))
 		}
 	}
 }
@@ -107,7 +119,7 @@ func (c *Client) attempt(httpRequest *http.Request, wait time.Duration) (*http.R
 	ctx := httpRequest.Context()
 	if timeout := c.retry.AttemptTimeout; timeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout+max(wait, 0))
+		ctx, cancel = context.WithTimeout(ctx, timeout+wait)
 		defer cancel()
 	}
 	httpRequest = httpRequest.Clone(ctx)
@@ -119,7 +131,7 @@ func (c *Client) attempt(httpRequest *http.Request, wait time.Duration) (*http.R
 	body, err := io.ReadAll(reply.Body)
 	_ = reply.Body.Close()
 	if err != nil {
-		return nil, &url.Error{Op: httpRequest.Method, URL: httpRequest.URL.Redacted(), Err: err}
+		return nil, urlError(httpRequest, err)
 	}
 	reply.Body = io.NopCloser(bytes.NewReader(body))
 	if hasTransientStatus(reply) {
@@ -128,6 +140,20 @@ func (c *Client) attempt(httpRequest *http.Request, wait time.Duration) (*http.R
 	return reply, nil
 }
 
+// urlError wraps err as [http.Client] wraps a request that got no reply.
+func urlError(httpRequest *http.Request, err error) error {
+	return &url.Error{Op: httpRequest.Method, URL: httpRequest.URL.Redacted(), Err: err}
+}
+
+// isInvalidInHeader reports whether r is a control character that HTTP forbids in a header.
+func isInvalidInHeader(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
+
+// isPlatformError tells the platform's own refusal from a proxy's error page.
+func isPlatformError(reply *http.Response) bool {
+	return reply.Header.Get("Content-Type") == protocol.ProblemContentType
+}
+
+// hasTransientStatus reports whether a later attempt may get another answer.
 func hasTransientStatus(reply *http.Response) bool {
 	const cloudflareTimeout = 524
 	switch reply.StatusCode {
@@ -135,7 +161,7 @@ func hasTransientStatus(reply *http.Response) bool {
 		return true
 	case http.StatusTooManyRequests:
 		// The platform's own 429 means a full queue, which may stay full for days.
-		return reply.Header.Get("Content-Type") != protocol.ProblemContentType
+		return !isPlatformError(reply)
 	}
 	return false
 }

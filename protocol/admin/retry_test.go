@@ -201,6 +201,10 @@ func TestADeleteWhoseReplyWasLostHasSucceeded(t *testing.T) {
 		client, _ = scripted(t, refused, gone)
 		err := client.WithRetry(admin.RetryPolicy{}).DeleteCluster(t.Context(), "edge")
 		require.True(t, protocol.HasCode(err, protocol.CodeNotFound), "no earlier attempt can have deleted it")
+
+		client, _ = scripted(t, unavailable, reply(404, "404 page not found"))
+		err = client.WithRetry(admin.RetryPolicy{}).DeleteCluster(t.Context(), "edge")
+		require.ErrorContains(t, err, "not from the platform", "a proxy that has lost its route knows nothing of the cluster")
 	})
 }
 
@@ -272,6 +276,43 @@ func TestRetriesEndWithTheContextAndKeepTheLastFailure(t *testing.T) {
 		require.Equal(t, time.Hour, time.Since(started))
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.True(t, protocol.HasCode(err, protocol.CodeUnavailable))
+		require.ErrorAs(t, err, new(*url.Error), "as when the context ends during an attempt")
+	})
+}
+
+func TestALineBreakInAHeaderIsRefusedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// net/http refuses such a request before it dials, and would on every attempt.
+		noNetwork := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ENETDOWN }}
+		for token, key := range map[string]string{"from a file\n": "", "secret": "from a file\n"} {
+			client, err := admin.NewClient("https://platform.example", token, &http.Client{Transport: noNetwork})
+			require.NoError(t, err)
+			started := time.Now()
+			_, err = client.WithRetry(admin.RetryPolicy{MaxElapsedTime: time.Hour}).Enqueue(t.Context(), "edge", ping, admin.EnqueueOptions{IdempotencyKey: key})
+			require.Zero(t, time.Since(started))
+			require.ErrorContains(t, err, "line break")
+		}
+	})
+}
+
+func TestALongPollDoesNotUseUpTheTimeForRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		heldThenReset := func(request *http.Request) (*http.Response, error) {
+			time.Sleep(9 * time.Second)
+			return reset(request)
+		}
+		client, _ := scripted(t, heldThenReset, refused, succeeded)
+		_, err := client.WithRetry(admin.RetryPolicy{MaxElapsedTime: 5 * time.Second}).WaitCommand(t.Context(), "c1")
+		require.NoError(t, err)
+	})
+}
+
+func TestATimeThatIsAlreadyUpIsNotForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, s := scripted(t, unavailable, succeeded)
+		_, err := client.WithRetry(admin.RetryPolicy{MaxElapsedTime: -time.Second}).Info(t.Context())
+		require.Error(t, err)
+		require.Len(t, s.attempts, 1)
 	})
 }
 

@@ -3,6 +3,7 @@ package cli_test
 import (
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -82,4 +83,29 @@ func TestSomethingElseAtTheAddressIsNotANotFound(t *testing.T) {
 	s.run("clusters get edge --url", s.serve(http.NotFoundHandler())).exits(4, "not from the platform", "path prefix")
 	hangsUp := s.serve(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	s.run("clusters list --retry-for 200ms --url", hangsUp).exits(4, "cannot reach the platform at "+hangsUp)
+}
+
+func TestHTTPSToAPlainPortIsNamedAndNotRetried(t *testing.T) {
+	s := newSite(t)
+	run := s.run("clusters list --url", strings.Replace(s.url, "http:", "https:", 1))
+	run.exits(4, "server gave HTTP response to HTTPS client")
+	require.NotContains(t, run.stderr.String(), "trying again")
+}
+
+func TestADiffThatTimesOutWhileRetryingGivesOneError(t *testing.T) {
+	s := newSite(t)
+	edge := s.online("edge")
+	var writes atomic.Int32
+	s.behindProxy(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodGet || writes.Add(1) == 1 {
+			return false
+		}
+		w.WriteHeader(http.StatusBadGateway)
+		return true
+	})
+	run := s.start(configMap("a")+configMap("b"), "diff -f - --timeout 5s")
+	truncated := protocol.ObjectResult{Outcome: protocol.OutcomeCreated, DiffTruncated: true}
+	edge.answer(protocol.CommandDiff, truncated)
+	run.exits(1, "context deadline exceeded", "may or may not have been stored")
+	require.Equal(t, 1, strings.Count(run.stderr.String(), "error: "), run.stderr.String())
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,7 +45,7 @@ func (s *Settings) Connect(retries Retries, out *output.Printer) (client, forWai
 	if s.Token == "" || strings.ContainsFunc(s.Token, output.IsUnsafe) {
 		return nil, nil, exit.Errorf(exit.Denied, "the token from %s is empty or is not one line of text", s.TokenOrigin)
 	}
-	link := &link{out: out}
+	link := newLink(out)
 	link.reached.Store(retries.Explicit)
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: link.dial, ForceAttemptHTTP2: true}
 	if s.CAFile != "" {
@@ -71,12 +72,16 @@ func (s *Settings) Connect(retries Retries, out *output.Printer) (client, forWai
 type link struct {
 	out *output.Printer
 	// reached is set on a goroutine of the transport.
-	reached      atomic.Bool
-	firstFailure time.Time
-	noted        bool
+	reached atomic.Bool
+	// firstDial returns the time at which it was first called.
+	firstDial func() time.Time
+	noted     bool
 }
 
+func newLink(out *output.Printer) *link { return &link{out: out, firstDial: sync.OnceValue(time.Now)} }
+
 func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	l.firstDial()
 	connection, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err == nil {
 		l.reached.Store(true)
@@ -88,10 +93,7 @@ func (l *link) dial(ctx context.Context, network, address string) (net.Conn, err
 // tells the user once why the verb is taking longer.
 func (l *link) beforeRetry(err error) bool {
 	if !l.reached.Load() {
-		if l.firstFailure.IsZero() {
-			l.firstFailure = time.Now()
-		}
-		return time.Since(l.firstFailure) < firstContactTimeout
+		return time.Since(l.firstDial()) < firstContactTimeout
 	}
 	if !l.noted {
 		l.noted = true

@@ -91,7 +91,7 @@ func TestTheConfigFileIsPrivateAndItsCAIsBesideIt(t *testing.T) {
 func TestAnAddressThatWasNeverReachedGetsThreeSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var notes strings.Builder
-		l := &link{out: output.New(io.Discard, &notes)}
+		l := newLink(output.New(io.Discard, &notes))
 		refused := &url.Error{Op: "Get", URL: savedURL, Err: errors.New("refused")}
 		require.True(t, l.beforeRetry(refused))
 		time.Sleep(firstContactTimeout - time.Millisecond)
@@ -104,6 +104,15 @@ func TestAnAddressThatWasNeverReachedGetsThreeSeconds(t *testing.T) {
 		require.True(t, l.beforeRetry(refused))
 		require.True(t, l.beforeRetry(refused))
 		require.Equal(t, "No answer from the platform (refused); trying again.\n", notes.String())
+	})
+}
+
+func TestTheThreeSecondsIncludeASlowDial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := newLink(output.New(io.Discard, io.Discard))
+		_, err := l.dial(t.Context(), "no-such-network", "")
+		time.Sleep(firstContactTimeout)
+		require.False(t, l.beforeRetry(err))
 	})
 }
 

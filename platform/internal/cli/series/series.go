@@ -33,6 +33,8 @@ func Split(objects []manifest.Object, commandType protocol.CommandType, limits *
 		if err := protocol.CheckComplete(object.JSON); err != nil {
 			return nil, fmt.Errorf("%s: %s: %w", object.Position, object.Ref, err)
 		}
+	}
+	for _, object := range objects {
 		if needed := size(object) + envelopeBytes; needed > limits.MaxBodyBytes {
 			return nil, fmt.Errorf("%s: %s takes %d bytes, and the platform's limit for a request is %d",
 				object.Position, object.Ref, needed, limits.MaxBodyBytes)
