@@ -12,6 +12,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 const (
@@ -50,25 +51,9 @@ func pkixDER(key *rsa.PublicKey) []byte {
 // ParsePublicKey reads RSA of 2048 to 4096 bits from PKIX or PKCS#1 PEM, with
 // any line ends.
 func ParsePublicKey(text []byte) (*rsa.PublicKey, error) {
-	block, err := decodePEM(text)
+	key, err := parseKey(text, "public", x509.ParsePKIXPublicKey, x509.ParsePKCS1PublicKey)
 	if err != nil {
 		return nil, err
-	}
-	var parsed any
-	switch block.Type {
-	case "PUBLIC KEY":
-		parsed, err = x509.ParsePKIXPublicKey(block.Bytes)
-	case "RSA PUBLIC KEY":
-		parsed, err = x509.ParsePKCS1PublicKey(block.Bytes)
-	default:
-		return nil, fmt.Errorf("the PEM block is a %.40q, not a PUBLIC KEY", block.Type)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("parse the public key: %w", err)
-	}
-	key, ok := parsed.(*rsa.PublicKey)
-	if !ok {
-		return nil, errors.New("the public key is not RSA")
 	}
 	return key, checkKey(key)
 }
@@ -76,25 +61,9 @@ func ParsePublicKey(text []byte) (*rsa.PublicKey, error) {
 // ParsePrivateKey reads RSA of 2048 to 4096 bits from PKCS#8 or PKCS#1 PEM,
 // with any line ends.
 func ParsePrivateKey(text []byte) (*rsa.PrivateKey, error) {
-	block, err := decodePEM(text)
+	key, err := parseKey(text, "private", x509.ParsePKCS8PrivateKey, x509.ParsePKCS1PrivateKey)
 	if err != nil {
 		return nil, err
-	}
-	var parsed any
-	switch block.Type {
-	case "PRIVATE KEY":
-		parsed, err = x509.ParsePKCS8PrivateKey(block.Bytes)
-	case "RSA PRIVATE KEY":
-		parsed, err = x509.ParsePKCS1PrivateKey(block.Bytes)
-	default:
-		return nil, fmt.Errorf("the PEM block is a %.40q, not a PRIVATE KEY", block.Type)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("parse the private key: %w", err)
-	}
-	key, ok := parsed.(*rsa.PrivateKey)
-	if !ok {
-		return nil, errors.New("the private key is not RSA")
 	}
 	return key, checkKey(&key.PublicKey)
 }
@@ -111,12 +80,31 @@ func NormalizePEM(text []byte) []byte {
 	return bytes.Join(lines, []byte("\n"))
 }
 
-func decodePEM(text []byte) (*pem.Block, error) {
+// parseKey reads the first PEM block as the public or the private half of an RSA
+// key. The block's type says whether it is in the form for any algorithm, or in PKCS #1.
+func parseKey[K rsa.PublicKey | rsa.PrivateKey](text []byte, half string, parseAny func([]byte) (any, error), parsePKCS1 func([]byte) (*K, error)) (*K, error) {
 	block, _ := pem.Decode(NormalizePEM(text))
 	if block == nil {
 		return nil, errors.New("the key is not PEM")
 	}
-	return block, nil
+	var parsed any
+	var err error
+	switch blockType := strings.ToUpper(half) + " KEY"; block.Type {
+	case blockType:
+		parsed, err = parseAny(block.Bytes)
+	case "RSA " + blockType:
+		parsed, err = parsePKCS1(block.Bytes)
+	default:
+		return nil, fmt.Errorf("the PEM block is a %.40q, not a %s", block.Type, blockType)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("parse the %s key: %w", half, err)
+	}
+	key, ok := parsed.(*K)
+	if !ok {
+		return nil, fmt.Errorf("the %s key is not RSA", half)
+	}
+	return key, nil
 }
 
 func checkKey(key *rsa.PublicKey) error {

@@ -45,20 +45,17 @@ func (o *joinTokenOptions) create(ctx context.Context, client *admin.Client) (*a
 
 func joinTokensCreateCommand(g *globals, out *output.Printer) *cobra.Command {
 	var options joinTokenOptions
-	cmd := &cobra.Command{
-		Use: "create", Short: "Make a join token, and show it this once", Args: arguments(0, 0),
-		Example: "  appbahnctl tokens create --ttl 7d --uses 200 --label env=prod",
-		RunE: g.online(func(ctx context.Context, s session, _ []string) error {
-			token, err := options.create(ctx, s.client)
-			if err != nil {
-				return err
-			}
-			out.Data(token)
-			out.Linef("%s", token.Token)
-			out.Notef("Join token %s admits %s until %s. It is not shown again.", token.ID, output.Count(token.Uses, "cluster"), output.Time(token.ExpiresAt))
-			return nil
-		}),
-	}
+	cmd := plainVerb(g, "create", "Make a join token, and show it this once", func(ctx context.Context, s session) error {
+		token, err := options.create(ctx, s.client)
+		if err != nil {
+			return err
+		}
+		out.Data(token)
+		out.Linef("%s", token.Token)
+		out.Notef("Join token %s admits %s until %s. It is not shown again.", token.ID, output.Count(token.Uses, "cluster"), output.Time(token.ExpiresAt))
+		return nil
+	})
+	cmd.Example = "  appbahnctl tokens create --ttl 7d --uses 200 --label env=prod"
 	options.addFlags(cmd)
 	cmd.Flags().IntVar(&options.uses, "uses", 1, "how many clusters may join with it")
 	return cmd
@@ -84,14 +81,9 @@ func joinTokensListCommand(g *globals, out *output.Printer) *cobra.Command {
 }
 
 func joinTokensRevokeCommand(g *globals, out *output.Printer) *cobra.Command {
-	return namedVerb(g, "revoke ID", "Stop further joins; clusters that have joined stay approved", nil, func(ctx context.Context, s session, id string) error {
-		token, err := s.client.RevokeJoinToken(ctx, id)
-		if err != nil {
-			return err
-		}
-		out.Data(token)
+	const short = "Stop further joins; clusters that have joined stay approved"
+	return callVerb(g, out, "revoke ID", short, nil, (*admin.Client).RevokeJoinToken, func(token *admin.JoinToken) {
 		out.Linef("join token %s revoked", token.ID)
-		return nil
 	})
 }
 
@@ -159,42 +151,33 @@ func expiry(token admin.Token) string {
 }
 
 func adminTokensRevokeCommand(g *globals, out *output.Printer) *cobra.Command {
-	return namedVerb(g, "revoke NAME", "Refuse an admin token from now on", nil, func(ctx context.Context, s session, name string) error {
-		token, err := s.client.RevokeAdminToken(ctx, name)
-		if err != nil {
-			return err
-		}
-		out.Data(token)
+	return callVerb(g, out, "revoke NAME", "Refuse an admin token from now on", nil, (*admin.Client).RevokeAdminToken, func(token *admin.Token) {
 		out.Linef("admin token %s revoked", token.Name)
-		return nil
 	})
 }
 
 func auditCommand(g *globals, out *output.Printer) *cobra.Command {
 	var filter admin.AuditFilter
 	var limit uint16
-	cmd := &cobra.Command{
-		Use: "audit", Short: "List who did what, newest first", Args: arguments(0, 0),
-		Example: "  appbahnctl audit --cluster edge-1 --action cluster.approve",
-		RunE: g.online(func(ctx context.Context, s session, _ []string) error {
-			if s.clusters.explicit { // A default cluster must not hide a part of the trail.
-				filter.ClusterName = s.clusters.name
-			}
-			entries, err := newest(out, limit, func(page admin.Page) (*admin.List[admin.AuditEntry], error) {
-				return s.client.ListAudit(ctx, filter, page)
-			})
-			if err != nil {
-				return err
-			}
-			output.List(out, "audit entries", entries,
-				output.Col("TIME", func(e admin.AuditEntry) string { return output.Timestamp(e.Time) }),
-				output.Col("ACTOR", func(e admin.AuditEntry) string { return e.Actor }),
-				output.Col("ACTION", func(e admin.AuditEntry) string { return e.Action }),
-				output.Col("CLUSTER", func(e admin.AuditEntry) string { return e.ClusterName }),
-				output.Col("DETAIL", func(e admin.AuditEntry) string { return output.Join(": ", e.Target, e.Detail) }))
-			return nil
-		}),
-	}
+	cmd := plainVerb(g, "audit", "List who did what, newest first", func(ctx context.Context, s session) error {
+		if s.clusters.explicit { // A default cluster must not hide a part of the trail.
+			filter.ClusterName = s.clusters.name
+		}
+		entries, err := newest(out, limit, func(page admin.Page) (*admin.List[admin.AuditEntry], error) {
+			return s.client.ListAudit(ctx, filter, page)
+		})
+		if err != nil {
+			return err
+		}
+		output.List(out, "audit entries", entries,
+			output.Col("TIME", func(e admin.AuditEntry) string { return output.Timestamp(e.Time) }),
+			output.Col("ACTOR", func(e admin.AuditEntry) string { return e.Actor }),
+			output.Col("ACTION", func(e admin.AuditEntry) string { return e.Action }),
+			output.Col("CLUSTER", func(e admin.AuditEntry) string { return e.ClusterName }),
+			output.Col("DETAIL", func(e admin.AuditEntry) string { return output.Join(": ", e.Target, e.Detail) }))
+		return nil
+	})
+	cmd.Example = "  appbahnctl audit --cluster edge-1 --action cluster.approve"
 	addLimitFlag(cmd, &limit)
 	cmd.Flags().StringVar(&filter.Actor, "actor", "", "only what this actor did")
 	cmd.Flags().StringVar(&filter.Action, "action", "", "only this action, such as cluster.approve")

@@ -139,12 +139,19 @@ func arguments(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// listVerb returns the list command of a group.
-func listVerb(g *globals, short string, run func(context.Context, session) error) *cobra.Command {
+// plainVerb returns a command that takes no arguments.
+func plainVerb(g *globals, use, short string, run func(context.Context, session) error) *cobra.Command {
 	return &cobra.Command{
-		Use: "list", Aliases: []string{"ls"}, Short: short, Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Use: use, Short: short, Args: arguments(0, 0),
 		RunE: g.online(func(ctx context.Context, s session, _ []string) error { return run(ctx, s) }),
 	}
+}
+
+// listVerb returns the list command of a group.
+func listVerb(g *globals, short string, run func(context.Context, session) error) *cobra.Command {
+	cmd := plainVerb(g, "list", short, run)
+	cmd.Aliases, cmd.ValidArgsFunction = []string{"ls"}, cobra.NoFileCompletions
+	return cmd
 }
 
 // namedVerb returns a command whose one argument is a name or an id, which complete offers.
@@ -153,6 +160,23 @@ func namedVerb(g *globals, use, short string, complete completer, run func(ctx c
 		Use: use, Short: short, Args: arguments(1, 1), ValidArgsFunction: completeFirst(g, complete),
 		RunE: g.online(func(ctx context.Context, s session, args []string) error { return run(ctx, s, args[0]) }),
 	}
+}
+
+// callVerb is a [namedVerb] that makes one call with the name. It prints the
+// result as data, and show prints it for a person.
+func callVerb[T any](
+	g *globals, out *output.Printer, use, short string, complete completer,
+	call func(*admin.Client, context.Context, string) (*T, error), show func(*T),
+) *cobra.Command {
+	return namedVerb(g, use, short, complete, func(ctx context.Context, s session, name string) error {
+		result, err := call(s.client, ctx, name)
+		if err != nil {
+			return err
+		}
+		out.Data(result)
+		show(result)
+		return nil
+	})
 }
 
 const limitNote = "Showing the newest %d; --limit 0 shows all."

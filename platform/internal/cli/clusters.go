@@ -81,16 +81,10 @@ func noteClusterProblems(out *output.Printer, clusters []admin.Cluster) {
 
 func clustersGetCommand(g *globals, out *output.Printer) *cobra.Command {
 	const short = "Show a cluster, with what it allows and the keys that wait for approval"
-	return namedVerb(g, "get NAME", short, clusterNames, func(ctx context.Context, s session, name string) error {
-		cluster, err := s.client.GetCluster(ctx, name)
-		if err != nil {
-			return err
-		}
-		out.Data(cluster)
+	return callVerb(g, out, "get NAME", short, clusterNames, (*admin.Client).GetCluster, func(cluster *admin.Cluster) {
 		if out.Format == output.FormatTable {
 			printCluster(out, cluster)
 		}
-		return nil
 	})
 }
 
@@ -276,18 +270,13 @@ func keyVerb(g *globals, out *output.Printer, name, short, done string, decide f
 }
 
 func revokeCommand(g *globals, out *output.Printer) *cobra.Command {
-	return namedVerb(g, "revoke NAME", "Cut a cluster off until it is approved again", clusterNames, func(ctx context.Context, s session, name string) error {
-		cluster, err := s.client.RevokeCluster(ctx, name)
-		if err != nil {
-			return err
-		}
-		out.Data(cluster)
-		out.Linef("cluster %s revoked", name)
+	const short = "Cut a cluster off until it is approved again"
+	return callVerb(g, out, "revoke NAME", short, clusterNames, (*admin.Client).RevokeCluster, func(cluster *admin.Cluster) {
+		out.Linef("cluster %s revoked", cluster.Name)
 		if cluster.QueueDepth > 0 {
 			out.Notef("Its queue of %s is kept, and runs if it is approved again; `appbahnctl commands cancel --all -c %s` empties it.",
-				output.Count(int(cluster.QueueDepth), "command"), name)
+				output.Count(int(cluster.QueueDepth), "command"), cluster.Name)
 		}
-		return nil
 	})
 }
 

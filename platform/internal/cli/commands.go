@@ -155,7 +155,7 @@ func commandsCancelCommand(g *globals, out *output.Printer) *cobra.Command {
 		Long:  "Stop the delivery of commands. One that was already sent may still run, and its result then sets its state.",
 		Args:  arguments(0, anyNumber), ValidArgsFunction: completeEach(g, commandIDs),
 		RunE: g.online(func(ctx context.Context, s session, ids []string) (err error) {
-			if err := checkOwnsAll(ctx, s.client, s.clusters, ids); err != nil {
+			if err := s.clusters.checkOwnsAll(ctx, ids); err != nil {
 				return err
 			}
 			if all == (len(ids) > 0) || t.many() && !all {
@@ -175,24 +175,6 @@ func commandsCancelCommand(g *globals, out *output.Printer) *cobra.Command {
 	cmd.Flags().BoolVar(&all, "all", false, "every unfinished command of the chosen clusters, even of pending and revoked ones")
 	t.addFlags(cmd)
 	return cmd
-}
-
-// checkOwnsAll is [clusterFinder.checkOwns] for every id, so that it can come before any is cancelled.
-func checkOwnsAll(ctx context.Context, client *admin.Client, clusters clusterFinder, ids []string) error {
-	if !clusters.explicit {
-		return nil
-	}
-	for _, id := range ids {
-		command, err := client.GetCommand(ctx, id, 0)
-		if err == nil {
-			err = clusters.checkOwns(command)
-		}
-		// The verb reports a command that does not exist, and goes on with the others.
-		if err != nil && !protocol.HasCode(err, protocol.CodeCommandNotFound) {
-			return err
-		}
-	}
-	return nil
 }
 
 // unfinishedCommands lists the newest first, so that no command runs after an

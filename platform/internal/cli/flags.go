@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -52,13 +53,7 @@ func (d *durationFlag) String() string {
 func (*durationFlag) Type() string { return "duration" }
 
 // seconds rounds up, since 0 would mean no limit.
-func (d durationFlag) seconds() int64 {
-	whole := int64(time.Duration(d) / time.Second)
-	if time.Duration(d)%time.Second != 0 {
-		whole++
-	}
-	return whole
-}
+func (d durationFlag) seconds() int64 { return int64(math.Ceil(time.Duration(d).Seconds())) }
 
 // choiceFlag takes one of a fixed set of words, in any letter case.
 type choiceFlag[T ~string] struct {

@@ -83,34 +83,31 @@ func ping(ctx context.Context, client *admin.Client, waiter wait.Waiter, out *ou
 
 func resyncCommand(g *globals, out *output.Printer) *cobra.Command {
 	var options sendOptions
-	cmd := &cobra.Command{
-		Use: "resync", Short: "Have a cluster report its whole state again", Args: arguments(0, 0),
-		RunE: g.online(func(ctx context.Context, s session, _ []string) error {
-			clusters, err := s.clusters.find(ctx, options.target)
-			if err != nil {
-				return err
-			}
-			lastSync := map[string]time.Time{}
-			for _, cluster := range clusters {
-				lastSync[cluster.Name] = cluster.LastFullSyncAt
-			}
-			sender := newSender(s, out, options)
-			// The state itself may arrive after the ack. The wait is for another time
-			// and not for a later one, since replicas' clocks differ.
-			sender.afterSuccess = func(ctx context.Context, commands []admin.Command) error {
-				for _, command := range commands {
-					name := command.ClusterName
-					synced := func(cluster *admin.Cluster) bool { return !cluster.LastFullSyncAt.Equal(lastSync[name]) }
-					if _, err := s.waiter.Cluster(ctx, name, "cluster "+name+" has not sent its whole state yet", synced); err != nil {
-						return err
-					}
-					out.Linef("the mirror of cluster %s is up to date", name)
+	cmd := plainVerb(g, "resync", "Have a cluster report its whole state again", func(ctx context.Context, s session) error {
+		clusters, err := s.clusters.find(ctx, options.target)
+		if err != nil {
+			return err
+		}
+		lastSync := map[string]time.Time{}
+		for _, cluster := range clusters {
+			lastSync[cluster.Name] = cluster.LastFullSyncAt
+		}
+		sender := newSender(s, out, options)
+		// The state itself may arrive after the ack. The wait is for another time
+		// and not for a later one, since replicas' clocks differ.
+		sender.afterSuccess = func(ctx context.Context, commands []admin.Command) error {
+			for _, command := range commands {
+				name := command.ClusterName
+				synced := func(cluster *admin.Cluster) bool { return !cluster.LastFullSyncAt.Equal(lastSync[name]) }
+				if _, err := s.waiter.Cluster(ctx, name, "cluster "+name+" has not sent its whole state yet", synced); err != nil {
+					return err
 				}
-				return nil
+				out.Linef("the mirror of cluster %s is up to date", name)
 			}
-			return sender.send(ctx, admin.CommandRequest{Type: protocol.CommandFullResync})
-		}),
-	}
+			return nil
+		}
+		return sender.send(ctx, admin.CommandRequest{Type: protocol.CommandFullResync})
+	})
 	options.addFlags(cmd)
 	return cmd
 }

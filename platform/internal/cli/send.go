@@ -37,16 +37,14 @@ func (o *sendOptions) addWaitFlags(cmd *cobra.Command) {
 // so that an id is known however the wait ends.
 type sender struct {
 	sendOptions
-	client   *admin.Client
-	clusters clusterFinder
-	waiter   wait.Waiter
-	out      *output.Printer
+	session
+	out *output.Printer
 	// afterSuccess, if set, is a further wait for the effect of the commands, within the same timeout.
 	afterSuccess func(ctx context.Context, commands []admin.Command) error
 }
 
 func newSender(s session, out *output.Printer, options sendOptions) sender {
-	return sender{sendOptions: options, client: s.client, clusters: s.clusters, waiter: s.waiter, out: out}
+	return sender{sendOptions: options, session: s, out: out}
 }
 
 // send sends one command to the target.

@@ -57,27 +57,24 @@ func policyCommand(g *globals, out *output.Printer, stdin io.Reader) *cobra.Comm
 }
 
 func (k snapshotKind[T]) getCommand(g *globals, out *output.Printer) *cobra.Command {
-	return &cobra.Command{
-		Use: "get", Short: "Print a cluster's " + k.noun + ", in a form that set accepts", Args: arguments(0, 0),
-		RunE: g.online(func(ctx context.Context, s session, _ []string) error {
-			cluster, err := s.clusters.one(ctx)
-			if err != nil {
-				return err
-			}
-			snapshot, err := k.get(s.client, ctx, cluster.Name)
-			if err != nil {
-				return err
-			}
-			revisions := admin.Revisions{Stored: snapshot.Revision, InForce: k.revisions(cluster).InForce}
-			out.Data(snapshot)
-			if out.Format == output.FormatTable {
-				out.Linef("# The %s of cluster %s: %s", k.noun, cluster.Name, formatRevisions(revisions))
-				out.YAML(snapshot.Snapshot)
-			}
-			noteUnknownSnapshot(out, cluster.Name, k.noun, revisions)
-			return nil
-		}),
-	}
+	return plainVerb(g, "get", "Print a cluster's "+k.noun+", in a form that set accepts", func(ctx context.Context, s session) error {
+		cluster, err := s.clusters.one(ctx)
+		if err != nil {
+			return err
+		}
+		snapshot, err := k.get(s.client, ctx, cluster.Name)
+		if err != nil {
+			return err
+		}
+		revisions := admin.Revisions{Stored: snapshot.Revision, InForce: k.revisions(cluster).InForce}
+		out.Data(snapshot)
+		if out.Format == output.FormatTable {
+			out.Linef("# The %s of cluster %s: %s", k.noun, cluster.Name, formatRevisions(revisions))
+			out.YAML(snapshot.Snapshot)
+		}
+		noteUnknownSnapshot(out, cluster.Name, k.noun, revisions)
+		return nil
+	})
 }
 
 func (k snapshotKind[T]) setCommand(g *globals, out *output.Printer, stdin io.Reader) *cobra.Command {
@@ -178,28 +175,25 @@ func noteUnknownSnapshot(out *output.Printer, cluster, noun string, revisions ad
 }
 
 func usageCommand(g *globals, out *output.Printer) *cobra.Command {
-	return &cobra.Command{
-		Use: "usage", Short: "Set each environment's use against its limits", Args: arguments(0, 0),
-		RunE: g.online(func(ctx context.Context, s session, _ []string) error {
-			cluster, err := s.clusters.one(ctx)
-			if err != nil {
-				return err
-			}
-			usage, err := s.client.GetUsage(ctx, cluster.Name)
-			if err != nil {
-				return err
-			}
-			noteStale(out, cluster)
-			noteUnknownSnapshot(out, cluster.Name, "policy", cluster.QuotaRBAC)
-			output.List(out, "environments", usage.Items,
-				output.Col("NAMESPACE", func(u admin.Usage) string { return u.Namespace }),
-				output.Col("APPS", func(u admin.Usage) string { return formatUsage(u.Used.Resources, u.Limits.Resources, "") }),
-				output.Col("REPLICAS", func(u admin.Usage) string { return formatUsage(u.Used.Replicas, u.Limits.Replicas, "") }),
-				output.Col("CPU", func(u admin.Usage) string { return formatUsage(u.Used.CPUMillicores, u.Limits.CPUMillicores, "m") }),
-				output.Col("MEMORY", func(u admin.Usage) string { return formatUsage(u.Used.MemoryMB, u.Limits.MemoryMB, "Mi") }))
-			return nil
-		}),
-	}
+	return plainVerb(g, "usage", "Set each environment's use against its limits", func(ctx context.Context, s session) error {
+		cluster, err := s.clusters.one(ctx)
+		if err != nil {
+			return err
+		}
+		usage, err := s.client.GetUsage(ctx, cluster.Name)
+		if err != nil {
+			return err
+		}
+		noteStale(out, cluster)
+		noteUnknownSnapshot(out, cluster.Name, "policy", cluster.QuotaRBAC)
+		output.List(out, "environments", usage.Items,
+			output.Col("NAMESPACE", func(u admin.Usage) string { return u.Namespace }),
+			output.Col("APPS", func(u admin.Usage) string { return formatUsage(u.Used.Resources, u.Limits.Resources, "") }),
+			output.Col("REPLICAS", func(u admin.Usage) string { return formatUsage(u.Used.Replicas, u.Limits.Replicas, "") }),
+			output.Col("CPU", func(u admin.Usage) string { return formatUsage(u.Used.CPUMillicores, u.Limits.CPUMillicores, "m") }),
+			output.Col("MEMORY", func(u admin.Usage) string { return formatUsage(u.Used.MemoryMB, u.Limits.MemoryMB, "Mi") }))
+		return nil
+	})
 }
 
 // formatUsage gives "200m/500m", or "200m" with no limit.

@@ -56,6 +56,24 @@ func (f clusterFinder) checkOwns(command *admin.Command) error {
 	return nil
 }
 
+// checkOwnsAll is [clusterFinder.checkOwns] for every id, so that it can come before any is cancelled.
+func (f clusterFinder) checkOwnsAll(ctx context.Context, ids []string) error {
+	if !f.explicit {
+		return nil
+	}
+	for _, id := range ids {
+		command, err := f.client.GetCommand(ctx, id, 0)
+		if err == nil {
+			err = f.checkOwns(command)
+		}
+		// The verb reports a command that does not exist, and goes on with the others.
+		if err != nil && !protocol.HasCode(err, protocol.CodeCommandNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
 // one returns the cluster that was named, or else the only approved one.
 func (f clusterFinder) one(ctx context.Context) (*admin.Cluster, error) {
 	if f.name != "" {

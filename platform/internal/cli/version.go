@@ -11,7 +11,6 @@ import (
 	"github.com/appbahn/tunnel/platform/internal/cli/login"
 	"github.com/appbahn/tunnel/platform/internal/cli/output"
 	"github.com/appbahn/tunnel/protocol"
-	"github.com/appbahn/tunnel/protocol/admin"
 )
 
 type release struct {
@@ -42,13 +41,7 @@ func versionCommand(g *globals, out *output.Printer) *cobra.Command {
 				g.retryFor = 0
 			}
 			named := g.login.URL != "" || g.explicit("cluster")
-			s, err := g.connect()
-			if err == nil {
-				err = report.addPlatform(ctx, s.client, out, g.login.URL)
-			}
-			if err == nil && s.clusters.explicit {
-				return report.addOperator(ctx, s.clusters, out)
-			}
+			err := report.addRemote(ctx, g, out)
 			// On a machine with no platform set up, this program's version is the whole answer.
 			noPlatform := errors.Is(err, login.ErrNoToken) || exit.CodeOf(err) == exit.Unreachable
 			if noPlatform && !named && g.login.URL == g.login.LocalURL {
@@ -61,18 +54,22 @@ func versionCommand(g *globals, out *output.Printer) *cobra.Command {
 	return cmd
 }
 
-// addPlatform shows the platform's version, even one that this program cannot work with.
-func (r *versionReport) addPlatform(ctx context.Context, client *admin.Client, out *output.Printer, url string) error {
-	info, err := platformInfo(ctx, client)
+// addRemote adds and prints the platform's version, even one that this program
+// cannot work with, and then the operator's if --cluster names one.
+func (r *versionReport) addRemote(ctx context.Context, g *globals, out *output.Printer) error {
+	s, err := g.connect()
+	if err != nil {
+		return err
+	}
+	info, err := platformInfo(ctx, s.client)
 	if info != nil {
 		r.Platform = release{info.Version, info.ProtocolVersions}
-		out.Linef("platform %s (protocol %s) at %s, as %s (%s)", info.Version, info.ProtocolVersions, url, info.Principal.Name, info.Principal.Role)
+		out.Linef("platform %s (protocol %s) at %s, as %s (%s)", info.Version, info.ProtocolVersions, g.login.URL, info.Principal.Name, info.Principal.Role)
 	}
-	return err
-}
-
-func (r *versionReport) addOperator(ctx context.Context, clusters clusterFinder, out *output.Printer) error {
-	cluster, err := clusters.one(ctx)
+	if err != nil || !s.clusters.explicit {
+		return err
+	}
+	cluster, err := s.clusters.one(ctx)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package login
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -61,10 +62,7 @@ func (s *Settings) Connect(retries Retries, out *output.Printer) (client, forWai
 	}
 	policy := admin.RetryPolicy{AttemptTimeout: retries.AttemptTimeout, BeforeRetry: link.beforeRetry}
 	forWaits = client.WithRetry(policy)
-	policy.MaxElapsedTime = retries.For
-	if retries.For == 0 {
-		policy.BeforeRetry = func(error) bool { return false }
-	}
+	policy.MaxElapsedTime = cmp.Or(retries.For, -1) // To the policy 0 is no limit, and a negative time is already up.
 	return client.WithRetry(policy), forWaits, nil
 }
 

@@ -72,10 +72,7 @@ func TerminalWidth(writer io.Writer) int {
 	if !ok {
 		return 0
 	}
-	columns, _, err := term.GetSize(int(file.Fd()))
-	if err != nil {
-		return 0
-	}
+	columns, _, _ := term.GetSize(int(file.Fd())) // It gives 0 with an error.
 	return columns
 }
 
