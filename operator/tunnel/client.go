@@ -145,7 +145,7 @@ func (c *Client) Start(ctx context.Context) error {
 	c.connector.Run(ctx)
 
 	graceEnds := time.Now().Add(c.config.ShutdownGrace)
-	c.drain(sendCtx, stopHandlers)
+	c.drain(sendCtx, stopHandlers, stopSending)
 	stopSending()
 	c.acks.Stop()
 	c.scheduler.Wait()
@@ -191,15 +191,14 @@ func (c *Client) loadRevisions(ctx context.Context) error {
 // drain lets begun commands finish, and flushes their acks and the events.
 // Handlers get three quarters of the grace period, and the last tenth is left
 // for the goodbye.
-func (c *Client) drain(ctx context.Context, stopHandlers func()) {
-	ctx, cancel := context.WithTimeout(ctx, c.config.ShutdownGrace*9/10)
-	defer cancel()
+func (c *Client) drain(sendCtx context.Context, stopHandlers, stopSending func()) {
 	defer time.AfterFunc(c.config.ShutdownGrace*3/4, stopHandlers).Stop()
+	defer time.AfterFunc(c.config.ShutdownGrace*9/10, stopSending).Stop()
 	c.uploader.StopFullSyncs()
-	if left := c.scheduler.Drain(ctx); left > 0 {
+	if left := c.scheduler.Drain(sendCtx); left > 0 {
 		c.log.Warn("stopping with commands that will run again", "commands", left)
 	}
-	c.uploader.Flush(ctx)
+	c.uploader.Flush()
 }
 
 // State is where a client stands with its platform.

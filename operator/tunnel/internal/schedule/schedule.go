@@ -9,6 +9,7 @@ package schedule
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -112,18 +113,17 @@ type Scheduler struct {
 	workers   int
 	// workerStarting is set until the newest worker has looked for a command.
 	workerStarting bool
-	// requests counts requests for commands, polls included.
-	requests uint64
-	// remembered maps the id of a finished command to the request that was the
-	// latest when its ack was stored. Only a later one is sure not to repeat it.
-	remembered map[string]uint64
+	// These hold the ids of commands whose acks were stored before and since the
+	// latest request for commands. That request may repeat the second sort.
+	finishedBefore, finishedSince map[string]bool
 }
 
 // New returns a scheduler that runs up to concurrency handlers at once.
 func New(concurrency int, acker Acker, metrics Metrics, log *slog.Logger) *Scheduler {
 	return &Scheduler{
 		MaxRemembered: 200_000, concurrency: concurrency, acker: acker, metrics: metrics, log: log,
-		roomFreed: wait.NewSignal(), open: map[string]*Command{}, locks: lockTable{}, remembered: map[string]uint64{},
+		roomFreed: wait.NewSignal(), open: map[string]*Command{}, locks: lockTable{},
+		finishedBefore: map[string]bool{}, finishedSince: map[string]bool{},
 	}
 }
 
@@ -136,9 +136,7 @@ func (s *Scheduler) Start(ctx, afterOkCtx context.Context) { s.ctx, s.afterOkCtx
 // ctx ends first.
 func (s *Scheduler) Add(ctx context.Context, c *Command) error {
 	for !s.tryAdd(c) {
-		select {
-		case <-s.roomFreed:
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, wait.Forever, s.roomFreed) {
 			return context.Cause(ctx)
 		}
 	}
@@ -148,7 +146,7 @@ func (s *Scheduler) Add(ctx context.Context, c *Command) error {
 func (s *Scheduler) tryAdd(c *Command) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, finished := s.remembered[c.ID]; finished || s.open[c.ID] != nil {
+	if s.open[c.ID] != nil || s.finishedSince[c.ID] || s.finishedBefore[c.ID] {
 		return true
 	}
 	if len(s.open) >= maxOpenCommands || s.openBytes >= maxOpenBytes {
@@ -177,7 +175,7 @@ func (s *Scheduler) step(c *Command, e event) {
 		s.roomFreed.Raise()
 	}
 	if e == ackStored {
-		s.remembered[c.ID] = s.requests
+		s.finishedSince[c.ID] = true
 	}
 	switch to {
 	case ready:
@@ -327,7 +325,8 @@ func (s *Scheduler) EndSession() {
 func (s *Scheduler) BeforeRequest() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.requests++
+	maps.Copy(s.finishedBefore, s.finishedSince)
+	s.finishedSince = map[string]bool{}
 }
 
 // AfterHello must follow the hello-ack of the latest request. It forgets the
@@ -336,13 +335,7 @@ func (s *Scheduler) AfterHello() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A new map, because one that is emptied keeps its memory.
-	kept := map[string]uint64{}
-	for id, request := range s.remembered {
-		if request == s.requests {
-			kept[id] = request
-		}
-	}
-	s.remembered = kept
+	s.finishedBefore = map[string]bool{}
 }
 
 // RemembersTooMuch reports that a new stream should be opened just so that
@@ -350,7 +343,7 @@ func (s *Scheduler) AfterHello() {
 func (s *Scheduler) RemembersTooMuch() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.remembered) >= s.MaxRemembered
+	return len(s.finishedBefore)+len(s.finishedSince) >= s.MaxRemembered
 }
 
 // Len returns the number of open commands.
@@ -364,10 +357,7 @@ func (s *Scheduler) Len() int {
 // left. No Add may run beside it.
 func (s *Scheduler) Drain(ctx context.Context) int {
 	for s.Len() > 0 && ctx.Err() == nil {
-		select {
-		case <-s.roomFreed:
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, wait.Forever, s.roomFreed)
 	}
 	return s.Len()
 }

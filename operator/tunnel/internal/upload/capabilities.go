@@ -37,12 +37,6 @@ type capabilityReport struct {
 	notBefore    time.Time
 }
 
-func newCapabilityReport(source func() *protocol.Capabilities, maxBytes int, sender *sender, log *slog.Logger) *capabilityReport {
-	r := &capabilityReport{source: source, maxBytes: maxBytes, sender: sender, retries: wait.Backoff(time.Second, time.Minute), log: log}
-	r.due.Store(true)
-	return r
-}
-
 // repeat has the report sent even if it has not changed.
 func (r *capabilityReport) repeat() {
 	r.lost.Store(true)
@@ -52,7 +46,7 @@ func (r *capabilityReport) repeat() {
 // untilDue is the time until deliverIfDue has something to do.
 func (r *capabilityReport) untilDue() time.Duration {
 	if r.source == nil || !r.offered.Load() || !r.due.Load() {
-		return notDue
+		return wait.Forever
 	}
 	return time.Until(r.notBefore)
 }

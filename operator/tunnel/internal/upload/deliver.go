@@ -68,7 +68,7 @@ func (s *sender) newBatch() *batch { return &batch{room: s.batchBytes - envelope
 func (s *sender) untilHeartbeat() time.Duration {
 	session := s.session.Load()
 	if session == nil || !session.heartbeats {
-		return notDue
+		return wait.Forever
 	}
 	return 2*s.platform.Keepalive() - min(time.Since(s.lastPost), time.Since(session.opened))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -31,7 +32,9 @@ type fullSync struct {
 	metrics      Metrics
 	log          *slog.Logger
 
-	stopped chan struct{}
+	// stopped ends when full syncs are stopped for good.
+	stopped context.Context
+	stop    context.CancelFunc
 	listing sync.WaitGroup
 
 	mu     sync.Mutex
@@ -54,8 +57,8 @@ type syncRun struct {
 	waiters []chan<- error
 	// requested is false for a run that only its timer began.
 	requested bool
-	// listed is closed once Listing and err are set. Refs shrinks as it is sent.
-	listed chan struct{}
+	// listed is set once Listing and err are. Refs shrinks as it is sent.
+	listed atomic.Bool
 	Listing
 	err error
 }
@@ -78,7 +81,7 @@ func (f *fullSync) await(ctx context.Context) error {
 	select {
 	case err := <-outcome:
 		return err
-	case <-f.stopped:
+	case <-f.stopped.Done():
 		return ErrStopped
 	case <-ctx.Done():
 		return fmt.Errorf("the full sync is still under way: %w", ctx.Err())
@@ -90,8 +93,8 @@ func (f *fullSync) untilDue() time.Duration {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
-	case f.objects.source == nil, isClosed(f.stopped), f.run != nil && !isClosed(f.run.listed):
-		return notDue
+	case f.objects.source == nil, f.stopped.Err() != nil, f.run != nil && !f.run.listed.Load():
+		return wait.Forever
 	case f.run != nil, f.wanted:
 		return 0
 	}
@@ -121,7 +124,7 @@ func (f *fullSync) step(ctx context.Context) error {
 // platform keeps what is reported after that chunk, which covers whatever the
 // list is too early for.
 func (f *fullSync) begin(ctx context.Context) error {
-	run := &syncRun{session: syncSession{id: rand.Text()}, listed: make(chan struct{})}
+	run := &syncRun{session: syncSession{id: rand.Text()}}
 	f.mu.Lock()
 	run.waiters, run.requested = f.waiters, f.wanted
 	f.waiters, f.wanted = nil, false
@@ -132,7 +135,7 @@ func (f *fullSync) begin(ctx context.Context) error {
 	f.run = run
 	f.listing.Go(func() {
 		run.Listing, run.err = f.objects.list(ctx)
-		close(run.listed)
+		run.listed.Store(true)
 		f.wake.Raise()
 	})
 	return nil
@@ -217,13 +220,4 @@ func (f *fullSync) end(result string, untilNext time.Duration, outcome error) {
 		waiter <- outcome
 	}
 	f.run = nil
-}
-
-func isClosed(channel <-chan struct{}) bool {
-	select {
-	case <-channel:
-		return true
-	default:
-		return false
-	}
 }

@@ -96,9 +96,6 @@ func (o *outbox) markChanged(ref protocol.ObjectRef) {
 	if o.isChanged[ref] {
 		return
 	}
-	if o.isChanged == nil {
-		o.isChanged = map[protocol.ObjectRef]bool{}
-	}
 	o.isChanged[ref] = true
 	o.changed = append(o.changed, ref)
 	o.wake.Raise()
@@ -113,7 +110,8 @@ func (o *outbox) takeChanged() protocol.ObjectRef {
 	o.changed = o.changed[1:]
 	delete(o.isChanged, ref)
 	if len(o.changed) == 0 {
-		o.changed, o.isChanged = nil, nil
+		// A map that is emptied keeps its memory.
+		o.changed, o.isChanged = nil, map[protocol.ObjectRef]bool{}
 	}
 	return ref
 }

@@ -28,8 +28,6 @@ const (
 	gatherTime = 20 * time.Millisecond
 	// rereadTime is the pause after the source failed to give an object.
 	rereadTime = time.Second
-	// notDue stands for the time until something that only a wake-up can cause.
-	notDue = time.Hour
 )
 
 // Config says what to upload.
@@ -77,13 +75,17 @@ func New(config Config, platform Platform, metrics Metrics, log *slog.Logger) *U
 		platform: platform, clusterName: config.ClusterName, batchBytes: config.MaxBytes,
 		reconnected: wait.NewSignal(), metrics: metrics, log: log,
 	}
-	u.outbox = &outbox{wake: u.wake}
+	u.outbox = &outbox{wake: u.wake, isChanged: map[protocol.ObjectRef]bool{}}
 	u.objects = &objectReader{source: config.Objects, maxBytes: config.MaxBytes, log: log}
-	u.capabilities = newCapabilityReport(config.Capabilities, config.MaxBytes, u.sender, log)
+	u.capabilities = &capabilityReport{
+		source: config.Capabilities, maxBytes: config.MaxBytes, sender: u.sender, retries: wait.Backoff(time.Second, time.Minute), log: log,
+	}
+	u.capabilities.due.Store(true)
 	u.fullSync = &fullSync{
 		interval: config.FullSyncInterval, objects: u.objects, outbox: u.outbox, capabilities: u.capabilities, sender: u.sender,
-		wake: u.wake, metrics: metrics, log: log, wanted: true, stopped: make(chan struct{}),
+		wake: u.wake, metrics: metrics, log: log, wanted: true,
 	}
+	u.fullSync.stopped, u.fullSync.stop = context.WithCancel(context.Background())
 	return u
 }
 
@@ -211,16 +213,13 @@ func (u *Uploader) Start(ctx context.Context) {
 }
 
 // StopFullSyncs ends full syncs for good, as one may take longer than a shutdown.
-func (u *Uploader) StopFullSyncs() { close(u.fullSync.stopped) }
+func (u *Uploader) StopFullSyncs() { u.fullSync.stop() }
 
 // Flush sends what waits, and ends the uploader. It returns when that has been
-// sent or cannot be, or when ctx ends.
-func (u *Uploader) Flush(ctx context.Context) {
+// sent or cannot be, or when the context of Start ends.
+func (u *Uploader) Flush() {
 	u.startFlush()
-	select {
-	case <-u.done:
-	case <-ctx.Done():
-	}
+	<-u.done
 }
 
 // Wait returns when the uploader has ended, and no longer calls its source.
@@ -275,7 +274,7 @@ func (u *Uploader) idle(ctx context.Context) {
 	beforeFlush, untilSync := u.sender.beforeFlush, u.fullSync.untilDue()
 	switch {
 	case !u.sender.connected():
-		wait.Sleep(beforeFlush, notDue, u.sender.reconnected)
+		wait.Sleep(beforeFlush, wait.Forever, u.sender.reconnected)
 	case untilSync <= 0:
 	case u.objects.failing:
 		wait.Sleep(beforeFlush, min(rereadTime, u.sender.untilHeartbeat()), nil)

@@ -226,7 +226,7 @@ func TestAFlushTriesThreeTimesWithoutWaiting(t *testing.T) {
 	withUploader(t, nil, func(t *testing.T, f *fixture) {
 		began := time.Now()
 		f.connect(false, "t/a")
-		go f.Flush(t.Context())
+		go f.Flush()
 		for range 3 {
 			f.expect("1: t/a", errOutage)
 		}

@@ -32,13 +32,14 @@ func Retry(ctx context.Context, delays backoff.BackOff, try func() error) error 
 	return err
 }
 
+// Forever is a delay that only a wake-up or the end of a context cuts short.
+const Forever = 100 * 365 * 24 * time.Hour
+
 // Sleep waits for the delay, or less if wake is raised. It reports false once
 // ctx has ended. wake may be nil.
 func Sleep(ctx context.Context, delay time.Duration, wake Signal) bool {
-	timer := time.NewTimer(delay)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(delay):
 	case <-wake:
 	case <-ctx.Done():
 	}
