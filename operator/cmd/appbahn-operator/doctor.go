@@ -47,7 +47,7 @@ func newDoctorCommand(s *settings, getenv func(string) string) *cobra.Command {
 // diagnose prints each finding as it comes, and returns an error if any has failed.
 func diagnose(ctx context.Context, s *settings, watch time.Duration, out io.Writer) error {
 	config := s.options.Tunnel
-	config.Logger = s.installLogger()
+	config.Logger = s.installLogger(ctx)
 	kube, err := s.connect()
 	if err == nil {
 		config.Keys, config.ClusterUID, err = identity(ctx, kube, s.options.Namespace)

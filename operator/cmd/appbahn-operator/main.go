@@ -98,7 +98,7 @@ const (
 
 // run starts the operator, and returns when ctx ends or the operator fails.
 func run(ctx context.Context, s *settings) error {
-	logger := s.installLogger()
+	logger := s.installLogger(ctx)
 	for _, cause := range s.unusedFlags {
 		logger.Warn("a flag has no effect", "cause", cause)
 	}
@@ -158,8 +158,8 @@ func (s *settings) newManager(config *rest.Config) (manager.Manager, error) {
 // installLogger returns the operator's logger, and sets that of the Kubernetes
 // libraries. It keeps those at info even for debug, since at their higher levels
 // they print whole objects.
-func (s *settings) installLogger() *slog.Logger {
-	libraries := logr.FromSlogHandler(s.logHandler(max(s.logLevel, slog.LevelInfo)))
+func (s *settings) installLogger(ctx context.Context) *slog.Logger {
+	libraries := logr.FromSlogHandler(cleanStopHandler{s.logHandler(max(s.logLevel, slog.LevelInfo)), ctx})
 	log.SetLogger(libraries)
 	klog.SetLogger(libraries)
 	return slog.New(s.logHandler(s.logLevel))
@@ -173,6 +173,34 @@ func (s *settings) logHandler(level slog.Level) slog.Handler {
 	return slog.NewTextHandler(os.Stderr, options)
 }
 
+// cleanStopHandler drops the errors that the Kubernetes libraries log only because
+// the operator was told to stop. They report a request or a wait for a cache that the
+// stop cut short, and controller-runtime calls a Lease that it released lost.
+type cleanStopHandler struct {
+	slog.Handler
+	// running ends when the operator is told to stop.
+	running context.Context
+}
+
+func (h cleanStopHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return cleanStopHandler{h.Handler.WithAttrs(attrs), h.running}
+}
+
+func (h cleanStopHandler) Handle(ctx context.Context, record slog.Record) error {
+	for attr := range record.Attrs {
+		err, isError := attr.Value.Any().(error)
+		if isError && h.running.Err() != nil && isCausedByStop(err) {
+			return nil
+		}
+	}
+	return h.Handler.Handle(ctx, record)
+}
+
+func isCausedByStop(err error) bool {
+	cacheWait := apierrors.IsTimeout(err) && strings.HasSuffix(err.Error(), "Informer to sync")
+	return cacheWait || errors.Is(err, context.Canceled) || err.Error() == "leader election lost"
+}
+
 // translate makes an error of the library name variables in place of fields.
 func (s *settings) translate(err error) error {
 	if err == nil {
@@ -181,13 +209,11 @@ func (s *settings) translate(err error) error {
 	return errors.New(s.names.Translate(err.Error()))
 }
 
-// translateAttr does the same for a log line's message and errors.
+// translateAttr does the same for the one error that the library logs about a
+// setting. The rest of a log may quote users' objects, and stays as it is.
 func (s *settings) translateAttr(_ []string, attr slog.Attr) slog.Attr {
-	switch value := attr.Value.Any().(type) {
-	case string:
-		return slog.String(attr.Key, s.names.Translate(value))
-	case error:
-		return slog.Any(attr.Key, s.translate(value))
+	if err, ok := attr.Value.Any().(error); ok && strings.Contains(err.Error(), "(Config.CAFile)") {
+		return slog.Any(attr.Key, s.translate(err))
 	}
 	return attr
 }

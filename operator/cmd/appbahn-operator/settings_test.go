@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -12,8 +14,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/appbahn/tunnel/protocol"
 )
@@ -163,13 +167,40 @@ func TestEachFieldOfTheLibraryIsShownAsItsVariable(t *testing.T) {
 	}
 }
 
-func TestLogsNameVariables(t *testing.T) {
+func TestLogsNameVariablesAndLeaveUsersTextAlone(t *testing.T) {
 	s, err := parse(t, nil, "--platform-url=https://a.example")
 	require.NoError(t, err)
 	var out strings.Builder
 	logger := slog.New(slog.NewTextHandler(&out, &slog.HandlerOptions{ReplaceAttr: s.translateAttr}))
-	logger.Warn("raise Config.Concurrency", "error", errors.New("read Config.CAFile"), "tries", 2)
-	require.Contains(t, out.String(), `msg="raise OPERATOR_TUNNEL_CONCURRENCY" error="read OPERATOR_TUNNEL_CAFILE" tries=2`)
+	logger.Warn("keeping the CAs", "error", errors.New("read the CA file (Config.CAFile)"), "tries", 2)
+	require.Contains(t, out.String(), `error="read the CA file (OPERATOR_TUNNEL_CAFILE)" tries=2`)
+	logger.Warn("refused", "name", "Options.Adopt", "error", errors.New("bad key Options.Adopt"))
+	require.Contains(t, out.String(), `name=Options.Adopt error="bad key Options.Adopt"`)
+}
+
+func TestOnlyErrorsThatAStopCausesAreDropped(t *testing.T) {
+	var out strings.Builder
+	running, stop := context.WithCancel(t.Context())
+	logger := logr.FromSlogHandler(cleanStopHandler{slog.NewTextHandler(&out, nil), running}).WithValues("controller", "app")
+	logged := func(err error) bool {
+		out.Reset()
+		logger.Error(err, "failed")
+		return out.Len() > 0
+	}
+	causedByStop := []error{
+		errors.New("leader election lost"),
+		apierrors.NewTimeoutError("failed waiting for *v1.Pod Informer to sync", 0),
+		fmt.Errorf("write the status: %w", context.Canceled),
+	}
+	for _, err := range causedByStop {
+		require.True(t, logged(err), "before the stop: %v", err)
+	}
+	stop()
+	for _, err := range causedByStop {
+		require.False(t, logged(err), "after the stop: %v", err)
+	}
+	require.True(t, logged(errors.New("connection refused")))
+	require.True(t, logged(apierrors.NewTimeoutError("the release of the Lease took too long", 0)))
 }
 
 func TestAnErrorAtTheStartNamesTheVariable(t *testing.T) {

@@ -105,7 +105,8 @@ func (e *Engine) Diff(ctx context.Context, manifests []json.RawMessage, series s
 
 // results fails the objects that are still open, and returns every result. It
 // withholds failures once the process is fenced, since that may have caused
-// them, as when it froze until past its deadline.
+// them, as when it froze until past its deadline. A caller that has cancelled is
+// stopping, and is not kept waiting for the fence.
 func (e *Engine) results(ctx context.Context, targets []*target) ([]Result, error) {
 	results := make([]Result, len(targets))
 	failed := false
@@ -113,7 +114,8 @@ func (e *Engine) results(ctx context.Context, targets []*target) ([]Result, erro
 		results[i] = t.finalResult()
 		failed = failed || results[i].Err != nil
 	}
-	if failed && errors.Is(e.config.Fence(context.WithoutCancel(ctx)), ErrFenced) {
+	cancelled := errors.Is(ctx.Err(), context.Canceled)
+	if failed && !cancelled && errors.Is(e.config.Fence(context.WithoutCancel(ctx)), ErrFenced) {
 		return nil, ErrFenced
 	}
 	return results, nil

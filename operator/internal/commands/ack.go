@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -41,7 +42,8 @@ func (h *Handlers) ack(command protocol.CommandType, results []apply.Result) (pr
 		if result.Err != nil {
 			object.Status, object.Message = h.explain(command, result.Err)
 			if refusal, ok := errors.AsType[*scope.Refusal](result.Err); ok {
-				object.RefusedBy, object.Message = refusedBy[refusal.Setting], h.names.Translate(object.Message)
+				object.RefusedBy = refusedBy[refusal.Setting]
+				object.Message = strings.ReplaceAll(object.Message, refusal.Setting, h.names.Of(refusal.Setting))
 				refusals = append(refusals, refusal)
 			}
 			failed = append(failed, object)
@@ -58,29 +60,27 @@ func (h *Handlers) ack(command protocol.CommandType, results []apply.Result) (pr
 	return payload, tunnel.Fail(failed[0].Status, errors.New(message))
 }
 
+// statusOf has the ack's status for each reason whose message is the engine's own.
+var statusOf = map[apply.Reason]protocol.AckStatus{
+	apply.ReasonInvalid:   protocol.AckInvalidArgument,
+	apply.ReasonForbidden: protocol.AckPermissionDenied,
+	apply.ReasonNotFound:  protocol.AckNotFound,
+	apply.ReasonConflict:  protocol.AckConflict,
+}
+
 // explain returns the status and the message for one object's failure.
 func (h *Handlers) explain(command protocol.CommandType, err *apply.Error) (protocol.AckStatus, string) {
-	switch err.Reason {
-	case apply.ReasonInvalid:
-		return protocol.AckInvalidArgument, err.Error()
-	case apply.ReasonForbidden:
-		return protocol.AckPermissionDenied, err.Error()
-	case apply.ReasonNotFound:
-		return protocol.AckNotFound, err.Error()
-	case apply.ReasonConflict:
-		return protocol.AckConflict, err.Error()
-	case apply.ReasonTimeout:
-		return protocol.AckTimeout, fmt.Sprintf("gave up after %s (%s): %s", h.timeout, h.names.Translate("Options.CommandTimeout"), err)
-	case apply.ReasonNotOwned:
-		label := ownership.Tunnel.Selector()
-		if command == protocol.CommandDelete {
-			return protocol.AckPermissionDenied, "the tunnel deletes only what it manages, and no one gave this object the label " + label
-		}
-		return protocol.AckConflict, h.names.Translate(
-			"it exists and the tunnel does not manage it; the cluster's owner can label it " + label + ", or set Options.Adopt=true")
-	default:
-		return protocol.AckInternalError, err.Error()
+	label := ownership.Tunnel.Selector()
+	switch {
+	case err.Reason == apply.ReasonTimeout:
+		return protocol.AckTimeout, fmt.Sprintf("gave up after %s (%s): %s", h.timeout, h.names.Of("Options.CommandTimeout"), err)
+	case err.Reason == apply.ReasonNotOwned && command == protocol.CommandDelete:
+		return protocol.AckPermissionDenied, "the tunnel deletes only what it manages, and no one gave this object the label " + label
+	case err.Reason == apply.ReasonNotOwned:
+		return protocol.AckConflict, fmt.Sprintf(
+			"it exists and the tunnel does not manage it; the cluster's owner can label it %s, or set %s=true", label, h.names.Of("Options.Adopt"))
 	}
+	return cmp.Or(statusOf[err.Reason], protocol.AckInternalError), err.Error()
 }
 
 // summarize gives the first failure. Where the settings rule out several
@@ -89,7 +89,7 @@ func (h *Handlers) summarize(failed []protocol.ObjectResult, refusals []*scope.R
 	if len(refusals) <= 1 {
 		return describeFailure(failed[0])
 	}
-	ruledOut := h.names.Translate(describeRefusals(refusals))
+	ruledOut := h.describeRefusals(refusals)
 	for _, object := range failed {
 		if object.RefusedBy == "" {
 			return describeFailure(object) + "; " + ruledOut
@@ -106,7 +106,7 @@ func describeFailure(object protocol.ObjectResult) string {
 }
 
 // describeRefusals names, once each, the kinds and namespaces that each setting rules out.
-func describeRefusals(refusals []*scope.Refusal) string {
+func (h *Handlers) describeRefusals(refusals []*scope.Refusal) string {
 	subjects := map[string][]string{}
 	for _, refusal := range refusals {
 		subjects[refusal.Setting] = append(subjects[refusal.Setting], refusal.Subject)
@@ -114,7 +114,7 @@ func describeRefusals(refusals []*scope.Refusal) string {
 	var parts []string
 	for _, setting := range slices.Sorted(maps.Keys(subjects)) {
 		slices.Sort(subjects[setting])
-		parts = append(parts, setting+" rules out "+strings.Join(slices.Compact(subjects[setting]), ", "))
+		parts = append(parts, h.names.Of(setting)+" rules out "+strings.Join(slices.Compact(subjects[setting]), ", "))
 	}
 	return "the operator's " + strings.Join(parts, ", and its ") +
 		"; the cluster's owner can allow more with `appbahnctl clusters manifest --profile`"

@@ -76,6 +76,18 @@ func TestACommandCutShortByShutdownIsNotAcked(t *testing.T) {
 	require.ErrorIs(t, err, tunnel.ErrAbandon)
 }
 
+func TestAShutdownDoesNotWaitForTheLease(t *testing.T) {
+	f := newFixture(t)
+	ctx, stop := context.WithCancel(t.Context())
+	stop()
+	f.config.Fence = func(context.Context) error {
+		t.Error("the Lease was read, which takes seconds while the API server is away")
+		return nil
+	}
+	_, err := handlersOn(f.config).apply(ctx, payloadOf(f.configMap("a", "1")))
+	require.ErrorIs(t, err, tunnel.ErrAbandon)
+}
+
 func TestAMalformedCommandIsInvalid(t *testing.T) {
 	f := newFixture(t)
 	f.applied().fails(protocol.AckInvalidArgument, "no objects")
@@ -124,4 +136,12 @@ func TestManyRefusalsByTheOwnersSettingsMakeOneSummary(t *testing.T) {
 	require.Equal(t, 1, strings.Count(result.err.Error(), "OPERATOR_ALLOWED_KINDS"))
 	require.Equal(t, "OPERATOR_ALLOWED_KINDS", result.objects[0].RefusedBy)
 	require.Empty(t, result.objects[5].RefusedBy)
+}
+
+func TestARefusalKeepsAKindThatIsSpelledLikeASetting(t *testing.T) {
+	f := newFixture(t)
+	f.allow(scope.Settings{})
+	first, second := f.manifest(`{apiVersion: Adopt/v1, kind: Options, metadata: {name: a}}`), f.manifest(`{apiVersion: v1, kind: Pod, metadata: {name: a}}`)
+	f.applied(first).fails(protocol.AckPermissionDenied, "the kind Options.Adopt is not in the operator's OPERATOR_ALLOWED_KINDS")
+	f.applied(first, second).fails(protocol.AckPermissionDenied, "OPERATOR_ALLOWED_KINDS rules out Options.Adopt, Pod")
 }

@@ -12,11 +12,13 @@ import (
 // WebhookOptions.URL, to what the program's users call it. Nil renames nothing.
 type Names map[string]string
 
-// field matches the whole of a dotted word, so that a path in someone's
-// manifest, such as spec.Config.Concurrency, is not taken for a setting.
-var field = regexp.MustCompile(`[\w.]*(Config|Options)\.\w+`)
+// Of returns what the users call a field.
+func (n Names) Of(field string) string { return cmp.Or(n[field], field) }
 
-// Translate returns text with each field that has a name replaced by it.
-func (n Names) Translate(text string) string {
-	return field.ReplaceAllStringFunc(text, func(word string) string { return cmp.Or(n[word], word) })
-}
+// field matches the whole of a word, so that a quoted value or a path, such as
+// spec.Config.Concurrency or /etc/Config.CAFile, is not taken for a setting.
+var field = regexp.MustCompile(`[\w."/-]*(Config|Options)\.\w+`)
+
+// Translate returns text with each field replaced by its name. It is for the
+// library's own messages: in anyone else's, a field's spelling is a coincidence.
+func (n Names) Translate(text string) string { return field.ReplaceAllStringFunc(text, n.Of) }

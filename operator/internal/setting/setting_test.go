@@ -15,6 +15,8 @@ func TestOnlyWholeFieldsAreTranslated(t *testing.T) {
 		"(Config.CAFile), or else WebhookOptions.URL.": "(CA), or else URL.",
 		"Config.Keys is not set":                       "Config.Keys is not set",
 		"spec.Config.CAFile and Options.Adopted":       "spec.Config.CAFile and Options.Adopted",
+		`"Options.Adopt" is not a kind`:                `"Options.Adopt" is not a kind`,
+		"open /etc/Config.CAFile":                      "open /etc/Config.CAFile",
 	} {
 		require.Equal(t, want, names.Translate(text))
 		require.Equal(t, text, setting.Names(nil).Translate(text))
