@@ -121,10 +121,10 @@ func Add(ctx context.Context, mgr manager.Manager, options Options) (*tunnel.Cli
 	}
 	var snapshots *snapshot.Store
 	if options.Apps != nil {
-		snapshots, err = newSnapshotStore(mgr, options.Namespace, options.Tunnel.Logger)
-		if err != nil {
+		if err := appv1.AddToScheme(mgr.GetScheme()); err != nil {
 			return nil, err
 		}
+		snapshots = snapshot.NewStore(clients.typed, options.Namespace, options.Tunnel.Logger)
 		options.Tunnel.Snapshots = snapshots
 	}
 
@@ -224,6 +224,7 @@ type clients struct {
 	discovery *discovery.DiscoveryClient
 	objects   *dynamic.DynamicClient
 	metadata  metadata.Interface
+	typed     client.Client
 }
 
 func newClients(mgr manager.Manager) (*clients, error) {
@@ -234,25 +235,13 @@ func newClients(mgr manager.Manager) (*clients, error) {
 	config.WarningHandler, config.WarningHandlerWithContext = nil, rest.NoWarnings{}
 
 	var c clients
-	var failures [4]error
+	var failures [5]error
 	c.core, failures[0] = corev1.NewForConfigAndClient(config, mgr.GetHTTPClient())
 	c.discovery, failures[1] = discovery.NewDiscoveryClientForConfigAndClient(config, mgr.GetHTTPClient())
 	c.objects, failures[2] = dynamic.NewForConfigAndClient(config, mgr.GetHTTPClient())
 	c.metadata, failures[3] = metadata.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	c.typed, failures[4] = client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
 	return &c, errors.Join(failures[:]...)
-}
-
-// newSnapshotStore returns the store of the platform's snapshots, on a client
-// with no cache. It also adds Apps to the Manager's scheme.
-func newSnapshotStore(mgr manager.Manager, namespace string, logger *slog.Logger) (*snapshot.Store, error) {
-	if err := appv1.AddToScheme(mgr.GetScheme()); err != nil {
-		return nil, err
-	}
-	uncached, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper()})
-	if err != nil {
-		return nil, fmt.Errorf("make the client for snapshots: %w", err)
-	}
-	return snapshot.NewStore(uncached, namespace, logger), nil
 }
 
 // addWithWebhook adds the tunnel's client to mgr, and the webhook if that is on.

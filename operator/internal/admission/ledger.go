@@ -79,7 +79,8 @@ func (l *ledger) admit(ctx context.Context, c claim, limits protocol.Limits) err
 		return err
 	}
 	// Reserved with no limit too, since one may arrive before the watch shows this write.
-	if r := (reservation{c, l.now().Add(l.ttl)}); !c.dryRun && !r.settledIn(a.watched) {
+	r := reservation{c, l.now().Add(l.ttl)}
+	if !c.dryRun && !r.settledIn(a.watched) {
 		a.reserved = append(a.reserved, r)
 	}
 	return nil
@@ -166,7 +167,7 @@ type account struct {
 // observe takes in an App that the watch shows.
 func (a *account) observe(name string, stored storedApp) {
 	a.watched[name] = stored
-	a.release(func(r reservation) bool { return r.settledIn(a.watched) })
+	a.reserved = slices.DeleteFunc(a.reserved, func(r reservation) bool { return r.settledIn(a.watched) })
 }
 
 // forget takes in a deletion that the watch shows.
@@ -174,22 +175,18 @@ func (a *account) forget(name string, uid types.UID) {
 	if a.watched[name].uid == uid {
 		delete(a.watched, name)
 	}
-	a.release(func(r reservation) bool { return r.uid == uid })
+	a.reserved = slices.DeleteFunc(a.reserved, func(r reservation) bool { return r.uid == uid })
 }
 
 // verify checks the account against a list that was asked for at listedAt.
 func (a *account) verify(fresh storedApps, listedAt time.Time) {
 	// One that was stored stays until the watch shows it too.
-	a.release(func(r reservation) bool { return r.expires.Before(listedAt) && !r.settledIn(fresh) })
+	a.reserved = slices.DeleteFunc(a.reserved, func(r reservation) bool { return r.expires.Before(listedAt) && !r.settledIn(fresh) })
 	worstCase := a.worstCase(a.watched)
 	a.verified = true
 	for name, stored := range fresh {
 		a.verified = a.verified && worstCase[name].Covers(stored.amounts)
 	}
-}
-
-func (a *account) release(done func(reservation) bool) {
-	a.reserved = slices.DeleteFunc(a.reserved, done)
 }
 
 // worstCase is the most that each App may come to take.

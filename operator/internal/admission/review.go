@@ -14,6 +14,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	runtimeadmission "sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -73,7 +74,7 @@ func (r *reviewer) decide(ctx context.Context, write write) error {
 		if write.operation == admissionv1.Delete {
 			return nil
 		}
-		return refuse("the operator runs no Apps in namespace %q; see %s", namespace, r.names.Translate(scope.AllowedSetting+" and "+scope.DeniedSetting))
+		return refuse("the operator runs no Apps in namespace %q; see %s and %s", namespace, r.names.Of(scope.AllowedSetting), r.names.Of(scope.DeniedSetting))
 	}
 	policy, err := r.policy(ctx)
 	if err != nil {
@@ -169,32 +170,28 @@ type write struct {
 
 // writeOf decodes a request.
 func (r *reviewer) writeOf(ctx context.Context, request runtimeadmission.Request) (write, error) {
-	result := write{operation: request.Operation, user: request.UserInfo, dryRun: request.DryRun != nil && *request.DryRun}
-	var err error
+	w := write{operation: request.Operation, user: request.UserInfo, dryRun: ptr.Deref(request.DryRun, false), app: &appv1.App{}}
 	switch {
 	case request.SubResource == "scale":
-		result.operation = operationScale
-		result.old, result.app, err = r.scaled(ctx, request)
+		var err error
+		w.operation = operationScale
+		w.old, w.app, err = r.scaled(ctx, request)
+		return w, err
 	case request.Operation == admissionv1.Delete:
-		result.app, err = decode[appv1.App](request.OldObject.Raw)
+		return w, decode(request.OldObject.Raw, w.app)
 	case request.Operation == admissionv1.Update:
-		result.old, err = decode[appv1.App](request.OldObject.Raw)
-		if err != nil {
-			return result, err
-		}
-		fallthrough
-	default:
-		result.app, err = decode[appv1.App](request.Object.Raw)
+		w.old = &appv1.App{}
+		return w, errors.Join(decode(request.OldObject.Raw, w.old), decode(request.Object.Raw, w.app))
 	}
-	return result, err
+	return w, decode(request.Object.Raw, w.app)
 }
 
 // scaled returns an App before and after a write to its scale subresource. It
 // reads the App, since a Scale says nothing of CPU or memory. Should the
 // App have changed meanwhile, the API server drops this try and asks again.
 func (r *reviewer) scaled(ctx context.Context, request runtimeadmission.Request) (before, after *appv1.App, err error) {
-	scale, err := decode[autoscalingv1.Scale](request.Object.Raw)
-	if err != nil {
+	var scale autoscalingv1.Scale
+	if err := decode(request.Object.Raw, &scale); err != nil {
 		return nil, nil, err
 	}
 	before = &appv1.App{}
@@ -206,12 +203,11 @@ func (r *reviewer) scaled(ctx context.Context, request runtimeadmission.Request)
 	return before, after, nil
 }
 
-func decode[T any](raw []byte) (*T, error) {
-	object := new(T)
-	if err := json.Unmarshal(raw, object); err != nil {
-		return nil, fmt.Errorf("decode the object under review: %w", err)
+func decode[T any](raw []byte, into *T) error {
+	if err := json.Unmarshal(raw, into); err != nil {
+		return fmt.Errorf("decode the object under review: %w", err)
 	}
-	return object, nil
+	return nil
 }
 
 // report tells the audit trail of a decision. The refusal is nil for an approval.

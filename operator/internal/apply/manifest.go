@@ -126,15 +126,6 @@ func stringMap(object *unstructured.Unstructured, path ...string) (map[string]st
 
 var unsafeInYAML = regexp.MustCompile(`[\x{7f}-\x{9f}\x{feff}\x{fffe}\x{ffff}]`)
 
-// encodePatch returns JSON that is also YAML, which is how the API server reads an apply.
-func encodePatch(manifest *unstructured.Unstructured) ([]byte, error) {
-	encoded, err := json.Marshal(manifest.Object)
-	if err != nil {
-		return nil, fmt.Errorf("encode the manifest: %w", err)
-	}
-	return escapeForYAML(encoded), nil
-}
-
 // escapeForYAML escapes the characters that JSON allows and that YAML refuses or turns into spaces.
 func escapeForYAML(encoded []byte) []byte {
 	if !bytes.ContainsFunc(encoded, func(r rune) bool { return r >= 0x7f }) {
@@ -193,9 +184,10 @@ var safeOpening = regexp.MustCompile(`^(secrets "[^"]*" is forbidden: |Internal 
 // sent or stored, in any encoding. The manifest is nil in a delete.
 func describeForSecret(status metav1.Status, manifest *unstructured.Unstructured) string {
 	const withheld = " (the rest is not shown, since it may quote the Secret)"
-	if opening := safeOpening.FindString(status.Message); opening == status.Message && opening != "" {
-		return opening
-	} else if opening != "" {
+	if opening := safeOpening.FindString(status.Message); opening != "" {
+		if opening == status.Message {
+			return opening
+		}
 		return opening + withheld
 	}
 	var paths []string

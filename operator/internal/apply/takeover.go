@@ -114,7 +114,8 @@ func dropFields(part any, dropped, kept *fieldpath.Set) any {
 		}
 	case []any:
 		for _, step := range slices.AppendSeq(slices.Collect(dropped.Members.All()), dropped.Children.All()) {
-			if i := slices.IndexFunc(part, func(item any) bool { return selects(step, item) }); i >= 0 && isDropped(step) {
+			i := slices.IndexFunc(part, func(item any) bool { return selects(step, item) })
+			if i >= 0 && isDropped(step) {
 				part = slices.Delete(part, i, i+1)
 			} else if i >= 0 {
 				part[i] = dropFields(part[i], dropped.WithPrefix(step), kept.WithPrefix(step))

@@ -31,7 +31,7 @@ type target struct {
 	manifest *unstructured.Unstructured
 	// replacedBy is a later manifest of the same object, which is applied in place of this one.
 	replacedBy *target
-	// rediscover makes the next try ask the API server which kinds it serves.
+	// rediscover makes the next attempt ask the API server which kinds it serves.
 	rediscover bool
 	// written is the outcome of an apply that waits for its CRD to be established.
 	written protocol.Outcome

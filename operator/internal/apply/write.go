@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -162,7 +163,11 @@ func (e *Engine) fence(ctx context.Context) error {
 func conditionalPatch(t *target, before state) ([]byte, error) {
 	t.manifest.SetUID(before.UID)
 	t.manifest.SetResourceVersion(cmp.Or(before.ResourceVersion, noObjectsVersion))
-	return encodePatch(t.manifest)
+	encoded, err := json.Marshal(t.manifest.Object)
+	if err != nil {
+		return nil, fmt.Errorf("encode the manifest: %w", err)
+	}
+	return escapeForYAML(encoded), nil // The API server reads an apply as YAML.
 }
 
 func (e *Engine) applyOptions(dryRun ...string) metav1.PatchOptions {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -70,6 +69,7 @@ func (c *Catalog) discover(ctx context.Context) (*Kinds, error) {
 // Resource is where one version of a kind is served.
 type Resource struct {
 	schema.GroupVersionResource
+	Kind       schema.GroupKind
 	Namespaced bool
 	Verbs      []string
 	// Singular, ShortNames and Categories are the other names that kubectl takes.
@@ -87,8 +87,8 @@ func (r Resource) Watchable() bool {
 type Kinds struct {
 	// versions has the preferred one first.
 	versions map[schema.GroupKind][]Resource
-	// order is that of the groups' priority.
-	order []schema.GroupKind
+	// preferred is in the order of the groups' priority.
+	preferred []Resource
 	// failed holds the error of each group of which a version did not answer.
 	failed map[string]error
 }
@@ -114,19 +114,18 @@ func (k *Kinds) add(version schema.GroupVersion, resources []metav1.APIResource)
 			continue
 		}
 		kind := schema.GroupKind{Group: version.Group, Kind: resource.Kind}
-		if len(k.versions[kind]) == 0 {
-			k.order = append(k.order, kind)
-		}
 		k.versions[kind] = append(k.versions[kind], Resource{
-			GroupVersionResource: version.WithResource(resource.Name),
-			Namespaced:           resource.Namespaced,
-			Verbs:                resource.Verbs, Singular: resource.SingularName, ShortNames: resource.ShortNames, Categories: resource.Categories,
+			GroupVersionResource: version.WithResource(resource.Name), Kind: kind, Namespaced: resource.Namespaced, Verbs: resource.Verbs,
+			Singular: resource.SingularName, ShortNames: resource.ShortNames, Categories: resource.Categories,
 		})
+		if len(k.versions[kind]) == 1 {
+			k.preferred = append(k.preferred, k.versions[kind][0])
+		}
 	}
 }
 
 // Empty holds until discovery has answered for the first time.
-func (k *Kinds) Empty() bool { return len(k.order) == 0 && len(k.failed) == 0 }
+func (k *Kinds) Empty() bool { return len(k.preferred) == 0 && len(k.failed) == 0 }
 
 // Find returns where a kind is served, in its preferred version if it names none.
 func (k *Kinds) Find(kind schema.GroupVersionKind) (Resource, bool) {
@@ -138,16 +137,9 @@ func (k *Kinds) Find(kind schema.GroupVersionKind) (Resource, bool) {
 	return Resource{}, false
 }
 
-// Preferred yields every kind once, in the order in which kubectl resolves a name.
-func (k *Kinds) Preferred() iter.Seq2[schema.GroupKind, Resource] {
-	return func(yield func(schema.GroupKind, Resource) bool) {
-		for _, kind := range k.order {
-			if !yield(kind, k.versions[kind][0]) {
-				return
-			}
-		}
-	}
-}
+// Preferred returns every kind once, in the order in which kubectl resolves a
+// name. The result is shared: do not change it.
+func (k *Kinds) Preferred() []Resource { return k.preferred }
 
 // FailedGroups returns, in order, the groups of which a version did not answer.
 func (k *Kinds) FailedGroups() []string { return slices.Sorted(maps.Keys(k.failed)) }
@@ -159,15 +151,13 @@ func (k *Kinds) GroupFailure(group string) error { return k.failed[group] }
 // groupFailures keeps one error for each group: that of its first version in
 // alphabetical order, so that the message stays the same from one call to the next.
 func groupFailures(failed map[schema.GroupVersion]error) map[string]error {
-	failures, first := map[string]error{}, map[string]string{}
-	for version, cause := range failed {
-		if earlier, found := first[version.Group]; found && earlier < version.Version {
-			continue
-		}
+	failures := map[string]error{}
+	lastFirst := func(a, b schema.GroupVersion) int { return strings.Compare(b.Version, a.Version) }
+	for _, version := range slices.SortedFunc(maps.Keys(failed), lastFirst) {
+		cause := failed[version]
 		if _, stale := errors.AsType[discovery.StaleGroupVersionError](cause); stale {
 			cause = fmt.Errorf("the APIService %s.%s is not available", version.Version, version.Group)
 		}
-		first[version.Group] = version.Version
 		failures[version.Group] = fmt.Errorf("discover the kinds of %s: %w", version, cause)
 	}
 	return failures

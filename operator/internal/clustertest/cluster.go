@@ -166,26 +166,21 @@ func Eventually(t testing.TB, check func(c *assert.CollectT)) {
 // Edit reads object again, calls change and writes it, until no other writer comes between.
 func (c *Cluster) Edit(t testing.TB, object client.Object, change func()) {
 	t.Helper()
-	c.edit(t, object, func() error {
-		change()
-		return c.Update(t.Context(), object)
-	})
+	c.edit(t, object, change, func() error { return c.Update(t.Context(), object) })
 }
 
 // EditStatus is Edit for the status subresource.
 func (c *Cluster) EditStatus(t testing.TB, object client.Object, change func()) {
 	t.Helper()
-	c.edit(t, object, func() error {
-		change()
-		return c.Status().Update(t.Context(), object)
-	})
+	c.edit(t, object, change, func() error { return c.Status().Update(t.Context(), object) })
 }
 
-func (c *Cluster) edit(t testing.TB, object client.Object, write func() error) {
+func (c *Cluster) edit(t testing.TB, object client.Object, change func(), write func() error) {
 	t.Helper()
 	key := client.ObjectKeyFromObject(object)
 	Eventually(t, func(collect *assert.CollectT) {
 		require.NoError(collect, c.Get(t.Context(), key, object))
+		change()
 		require.NoError(collect, write())
 	})
 }

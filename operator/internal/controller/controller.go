@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	runtimecontroller "sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -35,7 +35,7 @@ type AdminConfigs interface {
 	// AdminConfig returns nil while the cluster has none.
 	AdminConfig(context.Context) (*protocol.AdminConfig, error)
 	// AdminConfigChanged is signalled after each new one.
-	AdminConfigChanged() <-chan struct{}
+	AdminConfigChanged() <-chan event.GenericEvent
 }
 
 // Add makes mgr reconcile the Apps in the allowed namespaces while it leads.
@@ -50,7 +50,7 @@ func Add(mgr manager.Manager, configs AdminConfigs, allowed func(namespace strin
 	r := &reconciler{configs: configs, allowed: allowed, apps: mgr.GetCache(), children: children, live: mgr.GetAPIReader(), writer: mgr.GetClient()}
 	controller := builder.ControllerManagedBy(mgr).For(&appv1.App{}).
 		WithOptions(runtimecontroller.Options{MaxConcurrentReconciles: workers, SkipNameValidation: new(true)}).
-		WatchesRawSource(source.Func(r.watchAdminConfig))
+		WatchesRawSource(source.Channel(configs.AdminConfigChanged(), handler.EnqueueRequestsFromMapFunc(r.exposedApps)))
 	for _, kind := range []client.Object{&appsv1.Deployment{}, &corev1.Service{}, &networkingv1.Ingress{}, &corev1.Pod{}} {
 		controller.WatchesRawSource(source.Kind(children, kind, handler.EnqueueRequestsFromMapFunc(labelledApp)))
 	}
@@ -82,26 +82,17 @@ func labelledApp(_ context.Context, child client.Object) []reconcile.Request {
 	return []reconcile.Request{{NamespacedName: key}}
 }
 
-// watchAdminConfig queues every exposed App after each new admin config.
-func (r *reconciler) watchAdminConfig(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-r.configs.AdminConfigChanged():
-			}
-			var apps appv1.AppList
-			// The cache fails only when it stops, or before it starts, and then every App is queued anyway.
-			_ = r.apps.List(ctx, &apps, client.UnsafeDisableDeepCopy)
-			for _, app := range apps.Items {
-				if app.Spec.Expose {
-					queue.Add(reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&app)})
-				}
-			}
+// exposedApps maps a new admin config to the Apps whose Ingresses follow it.
+func (r *reconciler) exposedApps(ctx context.Context, _ client.Object) (requests []reconcile.Request) {
+	var apps appv1.AppList
+	// The cache fails only when it stops, or before it starts, and then every App is queued anyway.
+	_ = r.apps.List(ctx, &apps, client.UnsafeDisableDeepCopy)
+	for _, app := range apps.Items {
+		if app.Spec.Expose {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&app)})
 		}
-	}()
-	return nil
+	}
+	return requests
 }
 
 const (

@@ -9,15 +9,14 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
 	"github.com/appbahn/tunnel/operator/internal/ownership"
@@ -95,37 +94,21 @@ func checkKinds(ctx context.Context, config *rest.Config, settings scope.Setting
 			"Repair or remove that APIService. If no allowed kind is in the group, write each as KIND.GROUP in Options.AllowedKinds.",
 			"%s: %s", group.GroupKind(), group.Error))
 	}
-	problems, mirrored := c.checkAll(ctx, kinds)
-	findings = slices.Concat(findings, problems, unserved(settings.Kinds, kinds))
+	mirrored := report.Mirrored(rules, kinds)
+	problems := make([][]tunnel.Finding, len(mirrored))
+	// No kind is skipped when ctx ends, or it would pass for one with no problem.
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), concurrentChecks, len(mirrored), func(i int) {
+		problems[i] = c.checkKind(ctx, mirrored[i])
+	})
+	findings = slices.Concat(findings, slices.Concat(problems...), unserved(settings.Kinds, kinds))
 	if len(findings) == 0 {
-		findings = append(findings, finding(tunnel.VerdictOK, "", "may read and write what is allowed (%d in all)", mirrored))
+		findings = append(findings, finding(tunnel.VerdictOK, "", "may read and write what is allowed (%d in all)", len(mirrored)))
 	}
 	return findings, nil
 }
 
-// checkAll returns the problems of the mirrored kinds, and how many kinds those are.
-func (c *checker) checkAll(ctx context.Context, kinds *catalog.Kinds) (problems []tunnel.Finding, mirrored int) {
-	var results []*[]tunnel.Finding
-	var checks errgroup.Group
-	checks.SetLimit(concurrentChecks)
-	for kind, resource := range kinds.Preferred() {
-		if report.Mirrors(c.rules, kind, resource) {
-			result := new([]tunnel.Finding)
-			results = append(results, result)
-			checks.Go(func() error {
-				*result = c.checkKind(ctx, kind, resource)
-				return nil
-			})
-		}
-	}
-	_ = checks.Wait() // Each problem is a finding.
-	for _, result := range results {
-		problems = append(problems, *result...)
-	}
-	return problems, len(results)
-}
-
-func (c *checker) checkKind(ctx context.Context, kind schema.GroupKind, resource catalog.Resource) []tunnel.Finding {
+func (c *checker) checkKind(ctx context.Context, resource catalog.Resource) []tunnel.Finding {
+	kind := resource.Kind
 	if err := c.listAndWatch(ctx, resource); err != nil {
 		remedy := "Check the API server, and the kind's conversion webhook or APIService if it has one."
 		if apierrors.IsForbidden(err) {
@@ -196,12 +179,7 @@ func (c *checker) isAllowed(ctx context.Context, verb string, resource catalog.R
 func unserved(entries []string, kinds *catalog.Kinds) []tunnel.Finding {
 	unmatched := slices.DeleteFunc(slices.Clone(entries), func(entry string) bool {
 		rules, err := scope.New(scope.Settings{Kinds: []string{entry}})
-		for kind := range kinds.Preferred() {
-			if err == nil && rules.AllowsKind(kind) {
-				return true
-			}
-		}
-		return false
+		return err == nil && slices.ContainsFunc(kinds.Preferred(), func(r catalog.Resource) bool { return rules.AllowsKind(r.Kind) })
 	})
 	if len(unmatched) == 0 {
 		return nil

@@ -63,7 +63,8 @@ func (s *Secret) Update(ctx context.Context, change func(tunnel.Keys) tunnel.Key
 		if err != nil {
 			return tunnel.Keys{}, err
 		}
-		switch err := s.write(ctx, secret, data); {
+		err = s.write(ctx, secret, data)
+		switch {
 		case err == nil:
 			return keys, nil
 		case !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err):

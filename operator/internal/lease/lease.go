@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,8 +34,9 @@ type Lease struct {
 	acquired atomic.Bool
 	// heldByOther is whether the elector's last read showed another holder.
 	heldByOther atomic.Bool
-	lostOnce    sync.Once
-	lost        chan struct{}
+	// lost ends, by markLost, once another holder has been seen.
+	lost     context.Context
+	markLost context.CancelFunc
 }
 
 // New returns a lock that is not held yet. No other process may ever have used the identity.
@@ -47,8 +47,8 @@ func New(client coordinationv1.LeasesGetter, namespace, name, identity string) *
 			Client:     client,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 		},
-		lost: make(chan struct{}),
 	}
+	l.lost, l.markLost = context.WithCancel(context.Background())
 	l.holder = fresh.NewReader(checkTimeout, l.readHolder)
 	return l
 }
@@ -56,10 +56,8 @@ func New(client coordinationv1.LeasesGetter, namespace, name, identity string) *
 // Check returns nil if this process held the Lease at some moment after the
 // call began. What it read before that moment, no later leader had yet changed.
 func (l *Lease) Check(ctx context.Context) error {
-	select {
-	case <-l.lost:
+	if l.lost.Err() != nil {
 		return ErrLost
-	default:
 	}
 	acquired := l.acquired.Load()
 	holder, err := l.holder.Read(ctx)
@@ -120,12 +118,10 @@ func (l *Lease) recordWrite(record resourcelock.LeaderElectionRecord, err error)
 	return err
 }
 
-func (l *Lease) markLost() { l.lostOnce.Do(func() { close(l.lost) }) }
-
 // Start runs once elected. It stops the Manager as soon as the Lease is known to be lost.
 func (l *Lease) Start(ctx context.Context) error {
 	select {
-	case <-l.lost:
+	case <-l.lost.Done():
 		return ErrLost
 	case <-ctx.Done():
 		return nil

@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
+
+	"github.com/appbahn/tunnel/operator/internal/catalog"
 )
 
 const (
@@ -50,14 +52,12 @@ func newCRDCache(objects dynamic.Interface, metadata metadata.Interface) *crdCac
 	return &crdCache{objects: objects, metadata: metadata, known: map[string]definition{}, stale: map[string]bool{}}
 }
 
-func crdName(resource schema.GroupVersionResource) string { return resource.GroupResource().String() }
+func crdName(resource catalog.Resource) string { return resource.GroupResource().String() }
 
-func mayHaveCRD(resource schema.GroupVersionResource) bool {
-	return strings.Contains(resource.Group, ".")
-}
+func mayHaveCRD(resource catalog.Resource) bool { return strings.Contains(resource.Group, ".") }
 
 // reportsConditions returns what a resource's CRD declares, and whether the API server has said so yet.
-func (c *crdCache) reportsConditions(resource schema.GroupVersionResource) (reports, known bool) {
+func (c *crdCache) reportsConditions(resource catalog.Resource) (reports, known bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	found, known := c.known[crdName(resource)]
@@ -73,7 +73,7 @@ func (c *crdCache) invalidate(name string) {
 
 // update reads the CRDs of those resources that are new or stale, and
 // forgets those of any other resource. After an error, the next update tries again.
-func (c *crdCache) update(ctx context.Context, resources []schema.GroupVersionResource) (changed bool, err error) {
+func (c *crdCache) update(ctx context.Context, resources []catalog.Resource) (changed bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, crdTimeout)
 	defer cancel()
 	c.mu.Lock()
@@ -99,7 +99,7 @@ func (c *crdCache) update(ctx context.Context, resources []schema.GroupVersionRe
 }
 
 // refresh reads one CRD into the cache. After an error it stays stale.
-func (c *crdCache) refresh(ctx context.Context, resource schema.GroupVersionResource, last definition) error {
+func (c *crdCache) refresh(ctx context.Context, resource catalog.Resource, last definition) error {
 	current, err := c.read(ctx, resource, last)
 	switch {
 	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
@@ -114,7 +114,7 @@ func (c *crdCache) refresh(ctx context.Context, resource schema.GroupVersionReso
 	return nil
 }
 
-func (c *crdCache) read(ctx context.Context, resource schema.GroupVersionResource, last definition) (definition, error) {
+func (c *crdCache) read(ctx context.Context, resource catalog.Resource, last definition) (definition, error) {
 	if last.uid != "" && last.version == resource.Version {
 		head, err := c.metadata.Resource(crdResource).Get(ctx, crdName(resource), metav1.GetOptions{})
 		if err != nil || head.UID == last.uid && head.Generation == last.generation {

@@ -14,13 +14,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/appbahn/tunnel/operator/internal/catalog"
 	"github.com/appbahn/tunnel/operator/internal/scope"
@@ -127,10 +127,8 @@ func (m *Mirror) Start(ctx context.Context) error {
 func (m *Mirror) addWatches(kinds *catalog.Kinds) map[schema.GroupKind]*kindWatch {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for kind, resource := range kinds.Preferred() {
-		if !Mirrors(m.config.Rules, kind, resource) {
-			continue
-		}
+	for _, resource := range Mirrored(m.config.Rules, kinds) {
+		kind := resource.Kind
 		if watch, ok := m.watches[kind]; ok {
 			signal(watch.served)
 			continue
@@ -143,13 +141,7 @@ func (m *Mirror) addWatches(kinds *catalog.Kinds) map[schema.GroupKind]*kindWatc
 
 // describe reads the CRDs that it must, and makes Kinds go by this answer of discovery.
 func (m *Mirror) describe(ctx context.Context, kinds *catalog.Kinds) error {
-	var mirrored []schema.GroupVersionResource
-	for kind, resource := range kinds.Preferred() {
-		if Mirrors(m.config.Rules, kind, resource) {
-			mirrored = append(mirrored, resource.GroupVersionResource)
-		}
-	}
-	changed, err := m.crds.update(ctx, mirrored)
+	changed, err := m.crds.update(ctx, Mirrored(m.config.Rules, kinds))
 	if m.described.Swap(kinds) != kinds || changed {
 		m.config.KindsChanged()
 	}
@@ -238,25 +230,20 @@ func (m *Mirror) List(ctx context.Context) ([]protocol.ObjectRef, error) {
 }
 
 // relist has every watch list again, and returns the kinds and groups that failed.
+// Once ctx has ended, the answer is incomplete.
 func (m *Mirror) relist(ctx context.Context, kinds *catalog.Kinds) map[protocol.GroupKind]error {
 	failures := map[protocol.GroupKind]error{}
 	for _, broken := range BrokenGroups(m.config.Rules, kinds) {
 		failures[broken.GroupKind()] = errors.New(broken.Error)
 	}
-	var mu sync.Mutex
-	var lists errgroup.Group
-	lists.SetLimit(concurrentLists)
-	for kind, watch := range m.addWatches(kinds) {
-		lists.Go(func() error {
-			if err := watch.relist(ctx); err != nil {
-				mu.Lock()
-				defer mu.Unlock()
-				failures[protocol.GroupKind(kind)] = err
-			}
-			return nil
-		})
+	watches := slices.Collect(maps.Values(m.addWatches(kinds)))
+	results := make([]error, len(watches))
+	workqueue.ParallelizeUntil(ctx, concurrentLists, len(watches), func(i int) { results[i] = watches[i].relist(ctx) })
+	for i, err := range results {
+		if err != nil {
+			failures[protocol.GroupKind(watches[i].kind)] = err
+		}
 	}
-	_ = lists.Wait() // Each failure is in the map.
 	return failures
 }
 
@@ -301,13 +288,16 @@ func (m *Mirror) find(ref protocol.ObjectRef) (entry, bool) {
 	return watch.store.get(types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name})
 }
 
-// Mirrors reports whether the operator watches a kind under these rules.
-func Mirrors(rules *scope.Rules, kind schema.GroupKind, resource catalog.Resource) bool {
-	// Two groups serve the same Events, which are mirrored once.
-	if kind == (schema.GroupKind{Group: "events.k8s.io", Kind: "Event"}) && rules.AllowsKind(schema.GroupKind{Kind: "Event"}) {
-		return false
+// Mirrored returns the kinds that the operator watches under these rules.
+func Mirrored(rules *scope.Rules, kinds *catalog.Kinds) (mirrored []catalog.Resource) {
+	for _, resource := range kinds.Preferred() {
+		// Two groups serve the same Events, which are mirrored once.
+		repeated := resource.Kind == schema.GroupKind{Group: "events.k8s.io", Kind: "Event"} && rules.AllowsKind(schema.GroupKind{Kind: "Event"})
+		if !repeated && resource.Watchable() && (scope.IsApp(resource.Kind) || rules.AllowsKind(resource.Kind)) {
+			mirrored = append(mirrored, resource)
+		}
 	}
-	return resource.Watchable() && (scope.IsApp(kind) || rules.AllowsKind(kind))
+	return mirrored
 }
 
 // BrokenGroups returns the API groups that fail discovery and may hold a mirrored kind.
@@ -331,7 +321,8 @@ func (m *Mirror) Kinds() []protocol.Kind {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	var all []protocol.Kind
-	for kind, resource := range kinds.Preferred() {
+	for _, resource := range kinds.Preferred() {
+		kind := resource.Kind
 		described := protocol.Kind{
 			Group: kind.Group, Version: resource.Version, Kind: kind.Kind, Plural: resource.Resource,
 			ShortNames: resource.ShortNames, Categories: resource.Categories, Namespaced: resource.Namespaced,
@@ -340,7 +331,7 @@ func (m *Mirror) Kinds() []protocol.Kind {
 			described.Singular = resource.Singular
 		}
 		if watch, watched := m.watches[kind]; watched {
-			reports, known := m.crds.reportsConditions(resource.GroupVersionResource)
+			reports, known := m.crds.reportsConditions(resource)
 			described.Mirrored, described.ReportsConditions = true, reports
 			if failure := watch.failure.Load(); failure != nil {
 				described.Error = (*failure).Error()

@@ -164,7 +164,7 @@ func (w *kindWatch) listAndWatch(ctx context.Context) error {
 	case w.listFailed:
 	case err == nil:
 		// The API server ends a kind's watches when its CRD changes.
-		w.listener.crdMayHaveChanged(crdName(w.resource.GroupVersionResource))
+		w.listener.crdMayHaveChanged(crdName(w.resource))
 	case w.watchFailed: // A single failure is only a connection that broke.
 		w.setFailure(ctx, err)
 	}

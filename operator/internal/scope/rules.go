@@ -3,6 +3,7 @@
 package scope
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -61,15 +62,11 @@ func New(settings Settings) (*Rules, error) {
 	if len(settings.Kinds) == 0 {
 		settings.Kinds = DefaultKinds()
 	}
-	kinds, err := parseKinds(settings.Kinds)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", KindsSetting, err)
-	}
-	if err := checkPatterns(settings.AllowedNamespaces); err != nil {
-		return nil, fmt.Errorf("%s: %w", AllowedSetting, err)
-	}
-	if err := checkPatterns(settings.DeniedNamespaces); err != nil {
-		return nil, fmt.Errorf("%s: %w", DeniedSetting, err)
+	kinds, kindsErr := parseKinds(settings.Kinds)
+	allowedErr := checkPatterns(AllowedSetting, settings.AllowedNamespaces)
+	deniedErr := checkPatterns(DeniedSetting, settings.DeniedNamespaces)
+	if err := cmp.Or(kindsErr, allowedErr, deniedErr); err != nil {
+		return nil, err
 	}
 	return &Rules{settings: settings, kinds: kinds}, nil
 }
@@ -79,10 +76,10 @@ func (r *Rules) Kinds() []string { return r.settings.Kinds }
 
 var namespacePattern = regexp.MustCompile(`^[a-z0-9*]([a-z0-9*-]{0,61}[a-z0-9*])?$`)
 
-func checkPatterns(patterns []string) error {
+func checkPatterns(setting string, patterns []string) error {
 	for _, pattern := range patterns {
 		if !namespacePattern.MatchString(pattern) {
-			return fmt.Errorf("%q is neither a namespace nor a pattern such as team-*", pattern)
+			return fmt.Errorf("%s: %q is neither a namespace nor a pattern such as team-*", setting, pattern)
 		}
 	}
 	return nil
@@ -205,7 +202,7 @@ func parseKinds(entries []string) ([]kindPattern, error) {
 	for i, entry := range entries {
 		parts := kindEntry.FindStringSubmatch(entry)
 		if parts == nil {
-			return nil, fmt.Errorf("%q is not a kind: write Deployment, Widget.example.com, *.example.com or *", entry)
+			return nil, fmt.Errorf("%s: %q is not a kind: write Deployment, Widget.example.com, *.example.com or *", KindsSetting, entry)
 		}
 		kind, group := parts[1], parts[2]
 		patterns[i] = kindPattern{kind: kind, groups: wellKnown[strings.ToLower(kind)]}

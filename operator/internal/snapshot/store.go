@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 
 	"github.com/appbahn/tunnel/operator/tunnel"
 	"github.com/appbahn/tunnel/protocol"
@@ -30,7 +31,7 @@ import (
 type Store struct {
 	config        slot[protocol.AdminConfig]
 	policy        slot[protocol.QuotaRBAC]
-	configChanged chan struct{}
+	configChanged chan event.GenericEvent
 }
 
 // NewStore returns a store that keeps its ConfigMaps in namespace. The client must not read from a cache.
@@ -38,7 +39,7 @@ func NewStore(c client.Client, namespace string, logger *slog.Logger) *Store {
 	return &Store{
 		config:        slot[protocol.AdminConfig]{document: document{c, namespace, "appbahn-admin-config"}, logger: logger},
 		policy:        slot[protocol.QuotaRBAC]{document: document{c, namespace, "appbahn-quota-rbac"}, logger: logger},
-		configChanged: make(chan struct{}, 1),
+		configChanged: make(chan event.GenericEvent, 1),
 	}
 }
 
@@ -55,7 +56,7 @@ func (s *Store) QuotaRBAC(ctx context.Context) (*protocol.QuotaRBAC, error) {
 }
 
 // AdminConfigChanged wakes its one reader after each new admin config.
-func (s *Store) AdminConfigChanged() <-chan struct{} { return s.configChanged }
+func (s *Store) AdminConfigChanged() <-chan event.GenericEvent { return s.configChanged }
 
 // Revisions returns those in force. A snapshot that is missing or damaged has 0,
 // so the platform sends it again.
@@ -69,7 +70,7 @@ func (s *Store) Revisions(ctx context.Context) (tunnel.Revisions, error) {
 func (s *Store) ApplyAdminConfig(ctx context.Context, next protocol.Snapshot[protocol.AdminConfig]) error {
 	err := s.config.set(ctx, next)
 	select {
-	case s.configChanged <- struct{}{}:
+	case s.configChanged <- event.GenericEvent{}:
 	default:
 	}
 	return err
@@ -239,10 +240,7 @@ func (d document) partName(digest string, index int) string {
 	return d.name + "-" + digest[:12] + "-" + strconv.Itoa(index)
 }
 
-func digestOf(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:])
-}
+func digestOf(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
 // split cuts a text into parts. It never cuts a character, since each part must be text by itself.
 func split(text string) []string {

@@ -52,15 +52,8 @@ func (w *warnings) handleEvent(ctx context.Context, event *corev1.Event) error {
 	if event.Namespace != subject.Namespace || !w.allowed(event.Namespace) || subject.IsSecret() {
 		return nil
 	}
-	app, err := w.appOf(ctx, event.InvolvedObject)
-	if err != nil {
-		return err
-	}
-	var owner protocol.ObjectRef
-	found := app != nil
-	if found {
-		owner = refOf(app)
-	} else {
+	owner, found, err := w.appOf(ctx, event.InvolvedObject)
+	if !found && err == nil {
 		owner, found, err = w.owners.managedOwner(ctx, subject)
 	}
 	// Only the Job itself says how it ended.
@@ -275,34 +268,34 @@ func (o *owners) controllerOf(ctx context.Context, part protocol.ObjectRef) (*me
 // probedAddress is the pod's own address in a failed probe's message.
 var probedAddress = regexp.MustCompile(`probe failed: dial tcp (\[[0-9a-f:]+\]|[0-9.]+):`)
 
-// appOf returns the App that an object is a part of. It returns nil for
+// appOf returns the App that an object is a part of. It finds none for
 // an object that is gone, or no part of an App.
-func (w *warnings) appOf(ctx context.Context, subject corev1.ObjectReference) (*appv1.App, error) {
+func (w *warnings) appOf(ctx context.Context, subject corev1.ObjectReference) (owner protocol.ObjectRef, found bool, err error) {
 	apiVersion, known := appParts[subject.Kind]
 	if !known {
-		return nil, nil
+		return owner, false, nil
 	}
 	var apps appv1.AppList
 	if err := w.apps.List(ctx, &apps, client.InNamespace(subject.Namespace), client.UnsafeDisableDeepCopy); err != nil {
-		return nil, err
+		return owner, false, err
 	}
 	// The name alone rules out most warnings, at no cost to the API server.
 	candidates := slices.DeleteFunc(apps.Items, func(app appv1.App) bool { return !strings.HasPrefix(subject.Name, namePrefix(&app)) })
 	if len(candidates) == 0 {
-		return nil, nil
+		return owner, false, nil
 	}
 	var object metav1.PartialObjectMetadata
 	object.SetGroupVersionKind(schema.FromAPIVersionAndKind(apiVersion, subject.Kind))
-	err := w.live.Get(ctx, client.ObjectKey{Namespace: subject.Namespace, Name: subject.Name}, &object)
+	err = w.live.Get(ctx, client.ObjectKey{Namespace: subject.Namespace, Name: subject.Name}, &object)
 	if err != nil || subject.UID != "" && subject.UID != object.UID {
-		return nil, client.IgnoreNotFound(err)
+		return owner, false, client.IgnoreNotFound(err)
 	}
 	for _, app := range candidates {
 		if app.UID == object.UID || app.Name == object.Labels[appv1.AppLabel] {
-			return &app, nil
+			return refOf(&app), true, nil
 		}
 	}
-	return nil, nil
+	return owner, false, nil
 }
 
 // appParts has the apiVersion of an App and of each of its parts, by kind. An
