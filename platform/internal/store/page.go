@@ -43,9 +43,8 @@ func (k keyset[Row, K]) list(query *gorm.DB, page admin.Page) (admin.List[Row], 
 		}
 		query = k.after(query, last)
 	}
-	rows, err := query.Order(k.order).Limit(page.Size + 1).Rows()
 	bytes := 0
-	err = rowSet{rows, err}.each(func(row *sql.Rows) error {
+	err := rowsOf(query.Order(k.order).Limit(page.Size + 1).Rows()).each(func(row *sql.Rows) error {
 		if len(result.Items) == page.Size || bytes > maxPageBytes {
 			result.NextPageToken = paging.Token(k.key(result.Items[len(result.Items)-1]))
 			return errStop

@@ -113,8 +113,7 @@ func (s *Store) EachEventAbout(ctx context.Context, name string, objectNames []s
 		return nil
 	}
 	query := s.read(ctx).Model(&Event{}).Where("cluster_name = ?", name).Where(s.oneOf("name", "text", objectNames))
-	rows, err := query.Order("last_seen_at DESC, digest DESC").Rows()
-	return rowSet{rows, err}.each(func(row *sql.Rows) error {
+	return rowsOf(query.Order("last_seen_at DESC, digest DESC").Rows()).each(func(row *sql.Rows) error {
 		var event Event
 		err := query.Session(&gorm.Session{NewDB: true}).ScanRows(row, &event)
 		if err == nil {

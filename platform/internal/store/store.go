@@ -155,8 +155,7 @@ func createNew[T any](db *gorm.DB, row *T) error {
 // builder would expand their arrays and its scanner costs more than they do.
 
 func (s *Store) query(ctx context.Context, statement string, args ...any) rowSet {
-	rows, err := s.reader.Statement.ConnPool.QueryContext(ctx, statement, args...)
-	return rowSet{rows, err}
+	return rowsOf(s.reader.Statement.ConnPool.QueryContext(ctx, statement, args...))
 }
 
 // queryAmong runs a selection that ends with a column, for the rows where that is one of the values.
@@ -174,6 +173,8 @@ type rowSet struct {
 	rows *sql.Rows
 	err  error
 }
+
+func rowsOf(rows *sql.Rows, err error) rowSet { return rowSet{rows, err} }
 
 // errStop ends the reading of rows early, and is no failure.
 var errStop = errors.New("no more rows are needed")
