@@ -30,7 +30,7 @@ func Name(prefix, flag string) string {
 
 // Load gives each bound flag that was not typed the value of its variable,
 // without the space around it. [pflag.Flag.Changed] stays false for those.
-// The error names every variable that was refused.
+// The error names every variable that was refused, and their flags keep their defaults.
 func Load(flags *pflag.FlagSet, getenv func(string) string) error {
 	var errs []error
 	flags.VisitAll(func(flag *pflag.Flag) {
@@ -42,6 +42,7 @@ func Load(flags *pflag.FlagSet, getenv func(string) string) error {
 			}
 			if err := flag.Value.Set(text); err != nil {
 				errs = append(errs, fmt.Errorf("%s is %q: %w", variable, text, explain(err)))
+				_ = flag.Value.Set(flag.DefValue) // pflag has left a zero, which later checks would blame.
 			}
 		}
 	})

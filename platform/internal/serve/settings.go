@@ -101,10 +101,7 @@ func defaultDatabaseWait() time.Duration {
 
 // ReadEnvironment gives each flag that was not typed the value of its variable, and checks the numbers.
 func ReadEnvironment(flags *pflag.FlagSet, getenv func(string) string) error {
-	if err := envflag.Load(flags, getenv); err != nil {
-		return err
-	}
-	var errs []error
+	errs := []error{envflag.Load(flags, getenv)}
 	flags.VisitAll(func(flag *pflag.Flag) { errs = append(errs, checkSign(flag)) })
 	return errors.Join(errs...)
 }

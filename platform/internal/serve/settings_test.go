@@ -38,6 +38,12 @@ func TestABadValueIsNamed(t *testing.T) {
 	}
 }
 
+func TestAllBadValuesAreNamedAtOnceAndEachOnlyOnce(t *testing.T) {
+	_, _, err := parse(t, map[string]string{"PLATFORM_RETENTION": "7d", "PLATFORM_MAX_PENDING_KEYS": "0"})
+	require.EqualError(t, err, `PLATFORM_RETENTION is "7d": it must be a duration such as 15s or 168h`+"\n"+
+		"--max-pending-keys (PLATFORM_MAX_PENDING_KEYS) must be positive, not 0")
+}
+
 func TestEverySettingIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/settings.md")
 	require.NoError(t, err)
