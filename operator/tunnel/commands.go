@@ -202,8 +202,8 @@ type command[P any] = struct {
 
 // decodeCommand reads a frame's data by the rules of encoding/json.
 //
-// It first tries a copy of Go 1.27's decoder, without which the benchmark's bulk
-// rate falls by about a sixth. That copy refuses some payload types that released
+// It first tries a copy of Go 1.27's decoder, without which BenchmarkCommand takes
+// about half as long again. That copy refuses some payload types that released
 // programs may have: a [json.Number], and a struct with a "format:" tag, which it
 // can obey but not ignore. So encoding/json has the last word on a refusal.
 func decodeCommand[P any](data []byte) (*command[P], error) {

@@ -4,7 +4,6 @@ package batch
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -63,9 +62,6 @@ func (g *Group[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 func (g *Group[In, Out]) run(ctx context.Context) {
 	for calls := g.take(); len(calls) > 0; calls = g.take() {
 		g.flush(ctx, calls)
-		// Yielding lets the callers just answered come back in time for the next
-		// flush. Without it, 100 busy clusters get a seventh fewer commands a second.
-		runtime.Gosched()
 		time.Sleep(g.Spacing)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -127,9 +126,6 @@ func (q *Queue) sendersWanted() int {
 
 // sendAll is a sender: it makes one request after another until no ack waits.
 func (q *Queue) sendAll() {
-	// Handlers that are ready to run finish first, and their acks share the
-	// request. Without this the benchmark's bulk rate falls by about a seventh.
-	runtime.Gosched()
 	delays := wait.Backoff(100*time.Millisecond, 5*time.Second)
 	for batch := q.take(); len(batch) > 0; batch = q.take() {
 		post := q.postBatch
