@@ -22,8 +22,8 @@ var (
 	boundary = regexp.MustCompile(`(?m)^(\.\.\.([ \t]+#.*)?|%YAML [0-9.]+|---#.*)[ \t]*$`)
 	// strayTab matches a tab that an editor left on an empty line, or before a comment.
 	strayTab = regexp.MustCompile(`\n\t[ \t]*(?m:$|(#))`)
-	// bracket matches text that opens as JSON does, and quotedKey text that goes on so.
-	bracket   = regexp.MustCompile(`^\s*[{[]`)
+	// bracket matches text that opens as JSON does, or with a // comment, and quotedKey text that goes on as JSON.
+	bracket   = regexp.MustCompile(`^\s*[{[/]`)
 	quotedKey = regexp.MustCompile(`^[\s[]*{\s*"`)
 	// badSeparator is what the YAMLReader refuses: --- and then more than a comment.
 	badSeparator = regexp.MustCompile(`(?m)^---[ \t]*[^\s#]`)

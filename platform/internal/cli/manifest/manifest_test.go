@@ -242,6 +242,7 @@ func TestBrokenJSONIsNamedWithItsLine(t *testing.T) {
 		"{\n\"a\": 1,\n}":            "app.json:3: invalid JSON",
 		two + "\n{\n\"a\" 1}":        "app.json:3: invalid JSON",
 		"{\n/* c */ \"a\": 1}":       "app.json:2: invalid JSON",
+		"// a comment\n" + two:       "app.json:1: invalid JSON",
 		two + "\n\n// a comment":     "app.json:3: invalid JSON",
 		"[\n" + two + ",\n{\"a\":\n": "app.json:3: the JSON ends before its brackets close",
 	} {
