@@ -37,7 +37,7 @@ func startSite(t *testing.T, name, platformURL string) *site {
 // loses the Lease exits, there are two only until an ex-leader notices.
 func (s *site) leaders() (leaders []*harness.Program) {
 	for _, pod := range s.pods {
-		if pod.Running() && strings.Contains(pod.Log(), "connected to the platform") {
+		if pod.Running() && strings.Contains(pod.Log(), "Successfully acquired lease") {
 			leaders = append(leaders, pod)
 		}
 	}
